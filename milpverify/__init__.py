@@ -1,0 +1,1 @@
+"""Exact verification and minimal attacks for piecewise-linear neural networks."""

@@ -1,0 +1,45 @@
+"""A loaded network: its mathematics, and the file that witnesses are replayed in."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from milpverify.network.circuit import Circuit
+from milpverify.network.graph import Graph
+from milpverify.network.lowering import lower
+
+Head: TypeAlias = Literal["identity", "softmax", "log_softmax", "sigmoid", "sigmoid_pair", "monotone"]
+Label: TypeAlias = int | str
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """The graph computes the scores; the model's outputs are the `head` applied to them.
+
+    `onnx` is the serialised model with its weights inside, and `output_name` the tensor in it that
+    holds the outputs. `input_shapes` are those of one item, without a batch axis. `class_names`
+    is empty where the model names no classes.
+    """
+
+    name: str
+    graph: Graph = field(repr=False)
+    head: Head
+    dtype: np.dtype[Any]
+    input_shapes: tuple[tuple[int, ...], ...]
+    class_names: tuple[Label, ...]
+    onnx: bytes = field(repr=False)
+    output_name: str
+
+    @cached_property
+    def circuit(self) -> Circuit:
+        return lower(self.graph)
+
+    @property
+    def inputs(self) -> int:
+        return self.graph[0].size
+
+    @property
+    def outputs(self) -> int:
+        return self.graph[self.graph.output].size

@@ -1,0 +1,92 @@
+"""What every search takes and returns."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import inf
+from typing import TypeAlias
+
+from milpverify.arrays import Floats
+from milpverify.network.circuit import Circuit
+from milpverify.properties import Goal
+from milpverify.regions import Region
+
+Accept: TypeAlias = Callable[[Floats], Floats | None]
+"""Rounds a candidate to the model's type and replays it. Gives the witness, or None if it is none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Is there a point of the region at which the circuit's outputs meet the goal?
+
+    `epsilon` is the relative precision of the model's type.
+    """
+
+    circuit: Circuit
+    region: Region
+    goal: Goal
+    accept: Accept
+    epsilon: float = 2.0**-23
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What a search did: unstable ReLUs at its root, binaries given to a solver, and splits."""
+
+    unstable: int = 0
+    binaries: int = 0
+    splits: int = 0
+
+    def __add__(self, other: "Effort") -> "Effort":
+        unstable = max(self.unstable, other.unstable)
+        return Effort(unstable, self.binaries + other.binaries, self.splits + other.splits)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """What is known.
+
+    With `proved` and no witness, nothing in the region meets the goal. With `proved` and a witness,
+    a minimisation has closed its gap. A witness has been accepted and costs `upper`; no violation
+    costs less than `lower`. `reason` says why a search ended without an answer.
+    """
+
+    proved: bool = False
+    witness: Floats | None = None
+    lower: float = 0.0
+    upper: float = inf
+    reason: str = ""
+    effort: Effort = Effort()
+    parameters: dict[str, float] = field(default_factory=dict)
+
+
+TIMED_OUT = "time limit reached"
+"""The reason of every outcome that more time could improve."""
+
+
+def _ignore(outcome: Outcome) -> None:
+    """The default listener to progress."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to search. `deadline` is on the clock of `time.monotonic`.
+
+    `progress` hears each better incumbent or lower bound. The last four fields exist for ablations:
+    `bounds` is the dearest of interval, deeppoly and crown that the search may use at its root.
+    """
+
+    method: str = "exact"
+    deadline: float = inf
+    gap: float = 1e-4
+    threads: int = 1
+    solver: str = "highs"
+    progress: Callable[[Outcome], None] = _ignore
+    attacks: bool = True
+    bounds: str = "crown"
+    conditioning: bool = True
+    splitting: bool = True
+
+    @property
+    def remaining(self) -> float:
+        return self.deadline - time.monotonic()

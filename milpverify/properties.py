@@ -1,0 +1,43 @@
+"""What counts as a violation: a disjunction of conjunctions of linear conditions."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from milpverify.arrays import Bools, Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Conjunction:
+    """All of the margins `outputs @ y + inputs @ x + offset` are <= 0, or < 0 where `strict`.
+
+    `inputs` is None where no row mentions x. Without rows the conjunction is true.
+    """
+
+    outputs: Floats
+    offset: Floats
+    strict: Bools
+    inputs: Floats | None = None
+
+    def margins(self, x: Floats, y: Floats) -> Floats:
+        """One margin per condition, for one point or for a row per point."""
+        margins: Floats = y @ self.outputs.T + self.offset
+        return margins if self.inputs is None else margins + x @ self.inputs.T
+
+    def met(self, x: Floats, y: Floats) -> bool:
+        margins = self.margins(x, y)
+        return bool(np.where(self.strict, margins < 0, margins <= 0).all())
+
+
+Goal: TypeAlias = tuple[Conjunction, ...]
+"""Met where any of its conjunctions is."""
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One box of inputs and the goal within it. A property is violated if any of its cases is."""
+
+    low: Floats
+    high: Floats
+    goal: Goal

@@ -1,0 +1,1 @@
+"""Deciding properties and minimising attacks."""
