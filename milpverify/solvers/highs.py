@@ -1,0 +1,202 @@
+"""HiGHS, which reports most trouble by a return value and raises nothing: so every one is checked."""
+
+import time
+from math import inf
+from typing import Any
+
+import highspy
+import numpy as np
+from highspy import HighsModelStatus, HighsStatus
+
+from milpverify.arrays import Floats
+from milpverify.solvers.model import Model, Solution, Status
+from milpverify.solvers.scaling import Scaled, scaled
+
+STATUSES: dict[Any, Status] = {
+    HighsModelStatus.kOptimal: "optimal",
+    HighsModelStatus.kInfeasible: "infeasible",
+    HighsModelStatus.kUnbounded: "unbounded",
+    HighsModelStatus.kObjectiveTarget: "stopped",
+    HighsModelStatus.kInterrupt: "stopped",
+    HighsModelStatus.kTimeLimit: "timeout",
+}
+"""Every other status is a failure, "unbounded or infeasible" included."""
+
+# Up to this many non-zeros, presolving an LP takes longer than it saves.
+SMALL_LP = 200_000
+# How far a binary may be from 0 or 1. It multiplies each big-M, so HiGHS's 1e-6 blurs small margins.
+INTEGRALITY = 1e-7
+_PRIMAL_SIMPLEX, _DUAL_SIMPLEX = 4, 1
+
+
+class _Refused(Exception):
+    """HiGHS did not accept a call."""
+
+
+def _check(status: Any, what: str) -> None:
+    if status == HighsStatus.kError:
+        raise _Refused(f"HiGHS refused {what}")
+
+
+class Solver:
+    """Solves one model again and again, each time from the last basis.
+
+    Between solves, change the model's bounds or costs in place, or add variables and rows to it.
+    `options` are HiGHS's own. Its thread count is fixed by the first solve in each thread.
+    """
+
+    def __init__(self, model: Model, threads: int = 1, **options: float | str) -> None:
+        self.model = model
+        self._options = {"output_flag": False, "threads": threads, **options}
+        self._highs: Any = None
+        self._sent = [np.empty(0)] * 5
+
+    def solve(
+        self,
+        deadline: float = inf,
+        *,
+        gap: float = 0.0,
+        target: float = -inf,
+        cutoff: float = inf,
+        start: Floats | None = None,
+    ) -> Solution:
+        """Solve until `deadline`, on the clock of `time.monotonic`.
+
+        The rest is for a MILP. It begins at `start`, is optimal within the relative `gap`, and stops
+        once it has a point at or below `target` or a bound above `cutoff`.
+        """
+        if not self.model.is_numeric:
+            return Solution("failed", reason="the model holds a NaN or an infinite coefficient")
+        if time.monotonic() >= deadline:
+            return Solution("timeout")
+        form = scaled(self.model)
+        try:
+            self._send(form)
+            self._run(form, deadline, gap, target, cutoff, start)
+            return self._read(form)
+        except _Refused as error:
+            self._highs = None
+            return Solution("failed", reason=str(error))
+
+    def _set(self, **options: float | str) -> None:
+        for name, value in options.items():
+            _check(self._highs.setOptionValue(name, value), f"the option {name}={value}")
+
+    def _send(self, form: Scaled) -> None:
+        """Tell HiGHS what has changed since the last solve."""
+        model = self.model
+        if self._highs is None:
+            self._highs, self._sent = highspy.Highs(), [np.empty(0)] * 5
+            presolve = model.integer.any() or len(form.entries.values) > SMALL_LP
+            self._set(**{"presolve": "choose" if presolve else "off", **self._options})
+        highs = self._highs
+        low, high, cost, row_low, row_high = self._sent
+        self._sent = [
+            model.low.copy(),
+            model.high.copy(),
+            model.cost * form.cost_scale,
+            form.row_low,
+            form.row_high,
+        ]
+        width, height = len(low), len(row_low)
+        if len(model.low) > width:
+            _check(
+                highs.addVars(len(model.low) - width, model.low[width:], model.high[width:]), "the variables"
+            )
+        moved = np.flatnonzero((low != model.low[:width]) | (high != model.high[:width]))
+        if moved.size:
+            _check(
+                highs.changeColsBounds(moved.size, moved, model.low[moved], model.high[moved]), "the bounds"
+            )
+        every = np.arange(len(model.low))
+        if not np.array_equal(cost, self._sent[2]):
+            _check(highs.changeColsCost(every.size, every, self._sent[2]), "the costs")
+        if model.integer.any() or width:
+            _check(
+                highs.changeColsIntegrality(every.size, every, model.integer.astype(np.uint8)), "the integers"
+            )
+        shifted = np.flatnonzero((row_low != form.row_low[:height]) | (row_high != form.row_high[:height]))
+        for row in shifted.tolist():
+            _check(highs.changeRowBounds(row, form.row_low[row], form.row_high[row]), "a row's bounds")
+        added = len(form.row_low) - height
+        if added:
+            rows, columns, values = form.entries
+            starts = rows.searchsorted(np.arange(height, height + added))
+            first = starts[0]
+            block = (len(values) - first, starts - first, columns[first:], values[first:])
+            _check(highs.addRows(added, form.row_low[height:], form.row_high[height:], *block), "the rows")
+        if "simplex_strategy" not in self._options:
+            still_feasible = width and not (moved.size or shifted.size or added)
+            self._set(simplex_strategy=_PRIMAL_SIMPLEX if still_feasible else _DUAL_SIMPLEX)
+
+    def _run(
+        self, form: Scaled, deadline: float, gap: float, target: float, cutoff: float, start: Floats | None
+    ) -> None:
+        highs, remaining = self._highs, max(deadline - time.monotonic(), 0.0)
+        if not self.model.integer.any():
+            # An LP's limit counts the time of all earlier runs too.
+            self._set(time_limit=highs.getRunTime() + remaining)
+            self._start()
+            return
+        target, cutoff = ((value - self.model.offset) * form.cost_scale for value in (target, cutoff))
+        self._set(time_limit=remaining, mip_rel_gap=gap, mip_abs_gap=0.0, objective_target=target)
+        self._set(mip_feasibility_tolerance=self._options.get("mip_feasibility_tolerance", INTEGRALITY))
+
+        def watch(event: Any) -> None:
+            # Set either way, because the flag outlives the run.
+            event.interrupt(event.data_out.mip_dual_bound > cutoff)
+
+        highs.cbMipInterrupt.subscribe(watch)
+        if start is not None:
+            _check(highs.setSolution(len(start), np.arange(len(start)), start), "the starting point")
+        try:
+            self._start()
+        finally:
+            highs.cbMipInterrupt.unsubscribe(watch)
+
+    def _start(self) -> None:
+        status = self._highs.run()
+        if status == HighsStatus.kError and self._highs.getModelStatus() == HighsModelStatus.kNotset:
+            # An earlier solve fixed another thread count; 0 takes whatever that was.
+            self._set(threads=0)
+            status = self._highs.run()
+        _check(status, "to solve the model")
+
+    def _read(self, form: Scaled) -> Solution:
+        highs, model = self._highs, self.model
+        verdict = highs.getModelStatus()
+        status, is_lp = STATUSES.get(verdict, "failed"), not model.integer.any()
+        if status == "failed" or (status == "infeasible" and not form.relaxes):
+            return Solution("failed", reason=f"HiGHS ended with: {highs.modelStatusToString(verdict)}")
+        if status == "infeasible":
+            _, found, ray = highs.getDualRay() if is_lp else (None, False, None)
+            return Solution(status, bound=inf, duals=ray * form.row_scale if found else None)
+        if status == "unbounded":
+            return Solution(status)
+        info, found = highs.getInfo(), highs.getSolution()
+        feasible = status == "optimal" or info.primal_solution_status == highspy.kSolutionStatusFeasible
+        x = np.array(found.col_value) if feasible else None
+        if x is not None and not (found.value_valid and np.isfinite(x).all()):
+            return Solution("failed", reason="HiGHS returned no finite point")
+        objective = inf if x is None else float(model.cost @ x) + model.offset
+        duals = None
+        if is_lp:
+            bound = objective if status == "optimal" else -inf
+            duals = np.array(found.row_dual) * form.row_scale / form.cost_scale if found.dual_valid else None
+        else:
+            bound = float(np.minimum(info.mip_dual_bound / form.cost_scale + model.offset, objective))
+        return Solution(status, x, objective, bound if form.relaxes and bound < inf else -inf, duals)
+
+
+def solve(
+    model: Model,
+    deadline: float = inf,
+    *,
+    gap: float = 0.0,
+    target: float = -inf,
+    cutoff: float = inf,
+    start: Floats | None = None,
+    threads: int = 1,
+) -> Solution:
+    """Solve a model once. See `Solver.solve`."""
+    return Solver(model, threads).solve(deadline, gap=gap, target=target, cutoff=cutoff, start=start)
