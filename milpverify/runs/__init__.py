@@ -1,0 +1,1 @@
+"""Work over data sets: workers, clusters, stored results and reports."""
