@@ -1,0 +1,115 @@
+"""The `milpverify` command. Each subcommand is a module with `add_arguments(parser)` and `run(args)`."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from milpverify import __version__
+from milpverify.errors import InputError
+
+COMMANDS = {
+    "inspect": "show a network's layers, sizes and ReLU counts",
+    "certify": "prove that no input in a region round each sample changes its class",
+    "attack": "find the cheapest change to each sample that changes its class",
+    "verify": "decide a VNN-LIB property, or a list of them",
+    "bounds": "find the range of each output over a property's inputs",
+    "crosscheck": "check the claims of another verifier or attack",
+    "contours": "turn images into a table of contours",
+    "export": "write a certify or attack query as LP, MPS or VNN-LIB",
+    "scaling": "measure solving time against depth and width",
+    "report": "turn saved results into one HTML page",
+}
+
+BAD_INPUT = 2
+# What a shell reports for a process ended by SIGINT and by SIGPIPE.
+INTERRUPTED = 130
+BROKEN_PIPE = 141
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
+NEGATIVE_VALUE = re.compile(r"-(\.?\d|inf|nan|[XY]_)", re.IGNORECASE)
+
+
+class Parser(argparse.ArgumentParser):
+    """Reports a usage error like any other bad input, in one line."""
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, and return its exit status."""
+    try:
+        status = _dispatch(_attach_negatives(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except InputError as error:
+        return _complain(str(error))
+    except OSError as error:
+        cause = error.strerror or str(error)
+        return _complain(f"{error.filename}: {cause}" if error.filename else cause)
+    except MemoryError:
+        return _complain("out of memory")
+    except KeyboardInterrupt:
+        print("milpverify: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    return status
+
+
+def _dispatch(words: list[str]) -> int:
+    parser = Parser(
+        prog="milpverify",
+        description="Exact verification and minimal attacks for piecewise-linear neural networks.",
+        epilog="`milpverify COMMAND --help` lists a command's options.",
+    )
+    parser.add_argument("--version", action="version", version=f"milpverify {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    if not words or words[0] not in COMMANDS:
+        parser.parse_args(words)
+        parser.error("the command comes first")
+
+    name = words[0]
+    command = import_module(f"{__name__}.{name}")
+    parser = Parser(prog=f"milpverify {name}", description=command.__doc__, allow_abbrev=False)
+    command.add_arguments(parser)
+    args = parser.parse_intermixed_args(words[1:])
+    if getattr(args, "workers", None) and "numpy" not in sys.modules:
+        # BLAS starts its threads as it loads, so this cannot wait for the command.
+        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(args.workers)))
+    status: int = command.run(args)
+    return status
+
+
+def _attach_negatives(words: Sequence[str]) -> list[str]:
+    """Turn `--rotate -3:3` into `--rotate=-3:3`, since argparse takes `-3:3` for an option."""
+    joined: list[str] = []
+    for word in words:
+        if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and NEGATIVE_VALUE.match(word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def printable(text: str) -> str:
+    """Text on one line, with the control characters that a terminal would obey spelled out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _complain(message: str) -> int:
+    print(f"milpverify: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    return BAD_INPUT

@@ -1,0 +1,138 @@
+"""The answers that users get: frozen objects, and their records for JSON and tables."""
+
+from dataclasses import dataclass, field, fields
+from math import inf, isfinite
+from typing import Any, ClassVar, Literal, Self, TypeAlias
+
+import numpy as np
+
+from milpverify.arrays import Floats
+
+Record: TypeAlias = dict[str, Any]
+"""A result as plain JSON values. An infinite or absent number is None."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Result:
+    """What every answer has. `seconds` is solving only; `reason` says why an answer is incomplete."""
+
+    leading: ClassVar[tuple[str, ...]] = ()
+    """The fields that come first in a record, because they say which question it answers."""
+
+    status: str
+    seconds: float = 0.0
+    unstable: int = 0
+    binaries: int = 0
+    splits: int = 0
+    reason: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                frozen = value.copy()
+                frozen.flags.writeable = False
+                object.__setattr__(self, name, frozen)
+
+    def record(self) -> Record:
+        """The fields as values that `json.dumps` takes in strict mode."""
+        names = dict.fromkeys([*self.leading, *(item.name for item in fields(self))])
+        return {name: plain(getattr(self, name)) for name in names}
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        """The inverse of `record`. Keys that are no field are ignored."""
+        values = {}
+        for item in fields(cls):
+            value = record.get(item.name)
+            if item.name in ("witness", "outputs") and value is not None:
+                values[item.name] = np.array(value, np.float64)
+            elif value is not None:
+                values[item.name] = value
+        return cls(**values)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SampleResult(Result):
+    """An answer about one sample. `witness` is a flat input that was replayed in onnxruntime.
+
+    `parameters` are those of the deformation that gives the witness. `note` qualifies the witness.
+    """
+
+    row: int = 0
+    label: int | float | str | None = None
+    predicted: int | str | None = None
+    witness_label: int | str | None = None
+    parameters: dict[str, float] | None = None
+    note: str | None = None
+    classes: list[dict[str, Any]] | None = field(default=None, repr=False)
+    witness: Floats | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Certificate(SampleResult):
+    """The answer of `certify`. In a sweep, `interval` is the part of the range that it speaks of."""
+
+    leading = ("row", "label", "predicted", "status")
+
+    status: Literal["holds", "violated", "unknown", "misclassified"]
+    interval: tuple[float, float] | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Attack(SampleResult):
+    """The answer of `attack`. No attack costs less than `lower`; `witness` costs `upper`.
+
+    `changed` counts inputs, `ppi` is that as a percentage, and `tpc` is `changed` plus the L1 distance.
+    """
+
+    leading = ("row", "label", "predicted", "status", "lower", "upper", "changed", "tpc", "ppi")
+
+    status: Literal["optimal", "bounded", "none", "unknown", "misclassified"]
+    lower: float = inf
+    upper: float = inf
+    changed: int | None = None
+    tpc: float | None = None
+    ppi: float | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Verdict(Result):
+    """The answer of `verify`. `sat` comes with a `witness` and the model's `outputs` there."""
+
+    leading = ("onnx", "vnnlib", "status")
+
+    status: Literal["sat", "unsat", "timeout", "unknown"]
+    onnx: str = ""
+    vnnlib: str = ""
+    witness_label: int | str | None = None
+    witness: Floats | None = field(default=None, repr=False)
+    outputs: Floats | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OutputBounds(Result):
+    """The answer of `bounds` for one output, which stays within [`lower`, `upper`].
+
+    `relaxations` holds the range that each incomplete method gives, for comparison.
+    """
+
+    leading = ("output", "status", "lower", "upper")
+
+    status: Literal["optimal", "bounded"]
+    output: int = 0
+    lower: float = -inf
+    upper: float = inf
+    relaxations: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+
+def plain(value: Any) -> Any:
+    """A value as the lists, dictionaries, strings, finite numbers and None of JSON."""
+    if isinstance(value, np.ndarray) and np.isfinite(value).all():
+        return value.tolist()
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not isfinite(value) else value
