@@ -1,0 +1,167 @@
+"""A circuit packed for the kernels, and the scratch memory that they work in."""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from milpverify.arrays import Bools, Floats, Ints
+from milpverify.bounds.lanes import aligned
+from milpverify.jit import kernel
+
+BLOCK = 4
+BALLS = 3  # L0, L1 and squared L2, in that order
+
+
+class Matrix(NamedTuple):
+    """Rows in blocks: block b adds weights[k, r] * value[columns[k]] to its row r, for k in its span."""
+
+    spans: Ints
+    columns: Ints
+    weights: Floats
+
+
+class Program(NamedTuple):
+    """Everything is indexed by variable: the inputs, then the neurons.
+
+    Block b is the variables edges[b]:edges[b + 1], all of one layer, and `block_of` is the reverse.
+    Layer k is the variables layers[k]:layers[k + 1]; layer 0 is the input. A neuron's true z is within
+    `error` of what its row gives. `rounding` bounds the relative error of any sum in a kernel.
+    """
+
+    inputs: int
+    outputs: int
+    rounding: float
+    edges: Ints
+    block_of: Ints
+    layers: Ints
+    relu: Bools
+    rivals: Ints
+    bias: Floats
+    error: Floats
+    forward: Matrix
+    backward: Matrix
+
+
+class Rows(NamedTuple):
+    """A matrix in compressed sparse rows, with one row per variable."""
+
+    starts: Ints
+    columns: Ints
+    weights: Floats
+
+
+@kernel
+def _pack(rows: Rows, edges: Ints, block_of: Ints) -> tuple[Matrix, Matrix]:
+    """The rows in blocks, and their transpose in blocks with ascending columns."""
+    size, blocks = edges[-1], len(edges) - 1
+    spans, back_spans = np.zeros(blocks + 1, np.int64), np.zeros(blocks + 2, np.int64)
+    place, last_row = np.zeros(size, np.int64), np.zeros(blocks, np.int64)
+    for b in range(blocks):
+        count = spans[b]
+        for v in range(edges[b], edges[b + 1]):
+            for k in range(rows.starts[v], rows.starts[v + 1]):
+                column = rows.columns[k]
+                if place[column] <= spans[b]:
+                    count += 1
+                    place[column] = count
+                if last_row[block_of[column]] != v:
+                    last_row[block_of[column]] = v
+                    back_spans[block_of[column] + 2] += 1
+        spans[b + 1] = count
+    for b in range(blocks):
+        back_spans[b + 2] += back_spans[b + 1]
+    columns, weights = np.zeros(spans[-1], np.int32), np.zeros((spans[-1], BLOCK))
+    back_columns, back_weights = np.zeros(back_spans[-1], np.int32), np.zeros((back_spans[-1], BLOCK))
+    place, last_row = np.zeros(size, np.int64), np.zeros(blocks, np.int64)
+    for b in range(blocks):
+        count = spans[b]
+        for v in range(edges[b], edges[b + 1]):
+            for k in range(rows.starts[v], rows.starts[v + 1]):
+                column = rows.columns[k]
+                source = block_of[column]
+                if place[column] <= spans[b]:
+                    columns[count] = column
+                    count += 1
+                    place[column] = count
+                if last_row[source] != v:
+                    last_row[source] = v
+                    back_columns[back_spans[source + 1]] = v
+                    back_spans[source + 1] += 1
+                weights[place[column] - 1, v - edges[b]] += rows.weights[k]
+                back_weights[back_spans[source + 1] - 1, column - edges[source]] += rows.weights[k]
+    return Matrix(spans, columns, weights), Matrix(back_spans, back_columns, back_weights)
+
+
+def pack(rows: Rows, layers: Ints, relu: Bools, rivals: Ints, bias: Floats, error: Floats) -> Program:
+    size = len(bias)
+    opens_block = (np.arange(size) - np.repeat(layers[:-1], np.diff(layers))) % BLOCK == 0
+    edges, block_of = np.append(np.flatnonzero(opens_block), size), np.cumsum(opens_block) - 1
+    # A bound is sums of at most `size` terms, nested twice, and each term is a few operations.
+    rounding = (size + 16) * 2.0**-50
+    inputs, outputs = int(layers[1]), size - int(layers[-2])
+    matrices = _pack(rows, edges, block_of)
+    return Program(inputs, outputs, rounding, edges, block_of, layers, relu, rivals, bias, error, *matrices)
+
+
+def single(program: Program) -> Program:
+    """The program in float32, in which multipliers are searched for."""
+    with np.errstate(over="ignore"):
+        forward, backward = (
+            matrix._replace(weights=matrix.weights.astype(np.float32))
+            for matrix in (program.forward, program.backward)
+        )
+    return program._replace(forward=forward, backward=backward)
+
+
+class Sheet(NamedTuple):
+    """One bound problem per lane, as (variables, LANES) arrays.
+
+    Minimise cost @ z where low <= z <= high; an input is its own z. `slack` is the rounding allowance
+    per unit of a neuron's dual. `multiplier` is a ReLU's lower slope while it is unstable, and
+    otherwise the multiplier of one of its bounds; BALLS more rows weigh the balls against each other.
+    `coefficient` and `dual` are the Lagrangian's factors of each value and each z, and `value` is
+    its minimiser. `cost` and `dual` are zero between uses.
+    """
+
+    low: Floats
+    high: Floats
+    slack: Floats
+    cost: Floats
+    multiplier: Floats
+    coefficient: Floats
+    dual: Floats
+    value: Floats
+    scratch: Floats
+
+
+class Moments(NamedTuple):
+    """The optimiser's state, and the best multipliers so far."""
+
+    mean: Floats
+    square: Floats
+    best: Floats
+
+
+class Workspace(NamedTuple):
+    exact: Sheet
+    fast: Sheet
+    moments: Moments
+    marks: Bools
+    order: Ints
+
+
+_local = threading.local()
+
+
+def workspace(program: Program) -> Workspace:
+    """This thread's scratch memory, grown to fit the program."""
+    known: Workspace | None = getattr(_local, "workspace", None)
+    size = len(program.bias) + BALLS + BLOCK
+    if known is None or len(known.marks) < size:
+        size |= 1  # an odd number of rows keeps the planes off each other's cache sets
+        exact = Sheet(*aligned(len(Sheet._fields), size, np.float64))
+        fast = Sheet(*aligned(len(Sheet._fields), size, np.float32))
+        moments = Moments(*aligned(len(Moments._fields), size, np.float32))
+        known = _local.workspace = Workspace(exact, fast, moments, np.zeros(size, bool), np.zeros(size, int))
+    return known

@@ -1,0 +1,61 @@
+"""Bounds on every neuron over a region: interval arithmetic, DeepPoly, and optimised slopes."""
+
+import time
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from milpverify.arrays import Bools, Floats
+from milpverify.bounds import sweeps
+from milpverify.bounds.lanes import LANES
+from milpverify.bounds.program import workspace
+from milpverify.bounds.relaxation import Frame, Relaxation, relax
+from milpverify.network.circuit import Circuit
+from milpverify.regions import Region
+
+METHODS = ("interval", "deeppoly", "crown")
+SLOPE_STEPS = 20
+SLOPE_RATES = np.array([0.4, 0.0, 0.0, 0.6, 0.2], np.float32)
+
+
+class Bounds(NamedTuple):
+    low: Floats
+    high: Floats
+
+
+def unbounded(relaxation: Relaxation, low: Floats, high: Floats) -> Bounds:
+    """Bounds that say nothing beyond this box of inputs, or beyond a row of boxes."""
+    rest = np.full((*low.shape[:-1], relaxation.size - low.shape[-1]), inf)
+    return Bounds(np.concatenate([low, -rest], axis=-1), np.concatenate([high, rest], axis=-1))
+
+
+def tighten(
+    relaxation: Relaxation, bounds: Bounds, radii: Floats, method: str, wanted: Bools, deadline: float = inf
+) -> Bounds:
+    """Tighten the unstable ReLUs and the wanted variables. Past the deadline, intervals finish the job."""
+    program, work = relaxation.program, workspace(relaxation.program)
+    sheet = relaxation.sheet(*bounds)
+    steps, targets = (SLOPE_STEPS if method == "crown" else 0), np.empty(LANES, int)
+    for layer in range(0 if method == "interval" else len(program.layers) - 1):
+        if time.monotonic() > deadline:
+            break
+        span = (layer, layer + 1)
+        sweeps.propagate(program, relaxation.fast, work, radii, steps, SLOPE_RATES, span, True, wanted, targets)
+    else:
+        if method != "interval":
+            return Bounds(sheet.low[: relaxation.size, 0].copy(), sheet.high[: relaxation.size, 0].copy())
+    sweeps.intervals(program, sheet)
+    return Bounds(sheet.low[: relaxation.size, 0].copy(), sheet.high[: relaxation.size, 0].copy())
+
+
+def neuron_bounds(circuit: Circuit, region: Region, method: str = "deeppoly", deadline: float = inf) -> Bounds:
+    """Proved bounds on every neuron's z, the outputs last. Each method is at least as tight as the last."""
+    frame = Frame.of(region)
+    relaxation = relax(circuit, frame)
+    bounds = unbounded(relaxation, *frame.box(region))
+    wanted = np.arange(relaxation.size) >= circuit.inputs
+    for name in METHODS[min(1, METHODS.index(method)) : METHODS.index(method) + 1]:
+        bounds = tighten(relaxation, bounds, frame.radii(region), name, wanted, deadline)
+        wanted = np.arange(relaxation.size) >= relaxation.size - circuit.outputs
+    return Bounds(bounds.low[circuit.inputs :], bounds.high[circuit.inputs :])
