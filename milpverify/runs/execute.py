@@ -1,12 +1,21 @@
-"""Run a job over its tasks."""
+"""Run a job over its tasks: in order, in flat memory, and resuming a stored run."""
 
-import time
+from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import closing, nullcontext
 from dataclasses import replace
+from numbers import Integral
+from typing import Any, Generic
 
+from milpverify.errors import InputError
 from milpverify.problem import Settings
-from milpverify.runs.job import Job, Result, Task
+from milpverify.runs.job import INTERRUPTED, Job, Result, Runner, Stopped, Task
+from milpverify.runs.local import LocalRunner
+from milpverify.runs.pool import available_cores
 from milpverify.runs.store import Store
+
+RESULTS_AHEAD = 500
+"""Results per worker that may wait behind a slow task. It bounds memory, and seldom idles a worker."""
 
 
 def execute(
@@ -17,7 +26,93 @@ def execute(
     store: Store | None = None,
     settings: Settings | None = None,
 ) -> Iterator[Result]:
-    """Yield each task's result, in the order of the tasks."""
-    job.prepare()
-    for task in tasks:
-        yield job.solve(task, replace(settings or Settings(), deadline=time.monotonic() + job.timeout(task)))
+    """Yield each task's result, in the order of the tasks.
+
+    The tasks run on `workers` cores of this machine, or on the dask cluster at `scheduler`, each with
+    `settings` and its own deadline. `store` supplies the results that it holds, and gets each new one
+    as it ends. On Ctrl-C the finished results and the incumbents are yielded before it is raised again.
+    """
+    if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
+        raise InputError(f"--workers must be a whole number of at least 1, not {workers!r}")
+    settings = replace(settings or Settings(), progress=Settings().progress)
+    with store or nullcontext():
+        runner: Runner
+        if scheduler is None:
+            runner = LocalRunner(job, settings, int(workers or available_cores()))
+        else:
+            from milpverify.runs.cluster import ClusterRunner
+
+            runner = ClusterRunner(job, settings, scheduler, workers)
+        with closing(runner):
+            line = _Line(job, tasks, runner, store)
+            try:
+                yield from line.results()
+            except KeyboardInterrupt:
+                yield from line.leftovers()
+                raise
+
+
+class _Line(Generic[Task, Result]):
+    """Tasks are numbered as they are read, and move from waiting to running to finished."""
+
+    def __init__(
+        self, job: Job[Task, Result], tasks: Iterable[Task], runner: Runner, store: Store | None
+    ) -> None:
+        self.job, self.runner, self.store = job, runner, store
+        self.unread = enumerate(tasks)
+        self.waiting: deque[tuple[int, Task]] = deque()
+        self.running: dict[int, Task] = {}
+        self.finished: dict[int, Result] = {}
+
+    def results(self) -> Iterator[Result]:
+        turn = 0
+        self._advance({})
+        while self.running or self.finished:
+            self._advance(self.runner.collect(wait=turn not in self.finished))
+            if turn in self.finished:
+                yield self.finished.pop(turn)
+                turn += 1
+                self._advance({})
+
+    def leftovers(self) -> list[Result]:
+        """Stop. Interrupted tasks are shown but not stored, so that resuming gives them their full time."""
+        for number, stopped in self.runner.close().items():
+            self.finished[number] = self._result(self.running[number], stopped.because(INTERRUPTED))
+        return [self.finished[number] for number in sorted(self.finished)]
+
+    def _advance(self, ended: dict[int, Any]) -> None:
+        self._start_tasks()  # first, so that workers do not wait for the disk
+        for number, ending in ended.items():
+            task = self.running.pop(number)
+            result = self._result(task, ending)
+            if self.store:
+                record = self.job.record(task, result)
+                self.store.add(self.job.key(task), record, self.job.timeout(task), self.runner.cores)
+            self.finished[number] = result
+
+    def _result(self, task: Task, ending: Result | Stopped) -> Result:
+        if isinstance(ending, Stopped):
+            return self.job.salvage(task, ending.outcome, ending.seconds)
+        return ending
+
+    def _start_tasks(self) -> None:
+        while self.runner.has_room():
+            self._read_tasks()
+            if not self.waiting:
+                return
+            number, task = self.waiting.popleft()
+            self.running[number] = task
+            self.runner.start(number, task, len(self.waiting) + 1)
+
+    def _read_tasks(self) -> None:
+        """Look far enough ahead to tell whether there will be cores to spare."""
+        cores = self.runner.cores
+        while len(self.waiting) <= cores and len(self.finished) < RESULTS_AHEAD * cores:
+            if (entry := next(self.unread, None)) is None:
+                return
+            number, task = entry
+            record = self.store and self.store.find(self.job.key(task), self.job.timeout(task))
+            if record:
+                self.finished[number] = self.job.restore(task, record)
+            else:
+                self.waiting.append(entry)

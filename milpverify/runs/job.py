@@ -1,11 +1,10 @@
 """What a command hands to the workers."""
 
-from typing import Any, Protocol, TypeAlias, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeVar
 
 from milpverify.problem import Outcome, Settings
-
-Record: TypeAlias = dict[str, Any]
-"""A result as plain JSON values."""
+from milpverify.results import Record as Record
 
 Task = TypeVar("Task", contravariant=True)
 Result = TypeVar("Result")
@@ -44,3 +43,33 @@ class Job(Protocol[Task, Result]):
 
     def restore(self, task: Task, record: Record) -> Result:
         """The result that `record` stored. Fields that were None may be absent."""
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """A task that gave no result: the last progress heard, with the reason, and how long it ran."""
+
+    outcome: Outcome
+    seconds: float
+
+    def because(self, reason: str) -> "Stopped":
+        return Stopped(replace(self.outcome, proved=False, reason=reason), self.seconds)
+
+
+class Runner(Protocol):
+    """Somewhere to run one job's tasks, each known by a number."""
+
+    @property
+    def cores(self) -> int:
+        """How many cores it has."""
+
+    def has_room(self) -> bool: ...
+
+    def start(self, number: int, task: Any, waiting: int) -> None:
+        """Start a task. `waiting` counts it and those that will follow, up to `cores` at least."""
+
+    def collect(self, wait: bool) -> dict[int, Any]:
+        """The results, or `Stopped`, of tasks that have ended. Waits a moment at most."""
+
+    def close(self) -> dict[int, Stopped]:
+        """Stop, and return what is known of the tasks that had begun."""

@@ -1,0 +1,69 @@
+"""The few lines that close a run."""
+
+import math
+import time
+from array import array
+from collections import Counter
+from collections.abc import Mapping
+from statistics import median
+from typing import Any
+
+from milpverify.runs.store import status_of
+
+
+def distance_range(record: Mapping[str, Any]) -> tuple[float, float]:
+    """Between what an attack's minimal cost lies: 0 if it is misclassified, infinite if there is none."""
+    if record["status"] == "misclassified":
+        return 0.0, 0.0
+    if record["status"] == "none":
+        return math.inf, math.inf
+    upper = math.inf if record.get("upper") is None else record["upper"]
+    return upper if record["status"] == "optimal" else record.get("lower") or 0.0, upper
+
+
+class Summary:
+    """Totals over records. Where rows are undecided, a figure is the range that is proved to contain it."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.seconds = 0.0
+        self._lowers, self._uppers = array("d"), array("d")
+        self._samples = 0
+        self._began = time.monotonic()
+
+    def add(self, record: Mapping[str, Any]) -> None:
+        self.counts[status_of(record)] += 1
+        self.seconds += record.get("seconds") or 0.0
+        if "label" in record and "verdict" not in record:
+            self._samples += 1
+            if record["status"] not in ("holds", "violated", "misclassified") and "lower" in record:
+                lower, upper = distance_range(record)
+                self._lowers.append(lower)
+                self._uppers.append(upper)
+
+    def figures(self) -> dict[str, str]:
+        """Each figure that applies to these records, by name."""
+        total, counts = self.counts.total(), self.counts
+        listed = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+        figures = {"results": f"{total} ({listed})" if total else "0"}
+        if self._samples:
+            figures["accuracy"] = f"{1 - counts['misclassified'] / total:.1%}"
+        if self._lowers:
+            figures["median distance"] = _between(median(self._lowers), median(self._uppers), ".4g")
+        elif self._samples:
+            proved, possible = counts["holds"], counts["holds"] + counts["unknown"]
+            figures["certified accuracy"] = _between(proved / total, possible / total, ".1%")
+        return figures | {"solving time": f"{self.seconds:.2f} s"}
+
+    def lines(self) -> list[str]:
+        figures = self.figures()
+        figures["solving time"] += f" ({time.monotonic() - self._began:.2f} s elapsed)"
+        return [f"{name}: {text}" for name, text in figures.items()]
+
+
+def _between(low: float, high: float, style: str) -> str:
+    if math.isinf(low):
+        return "infinite (no attack exists)"
+    if math.isinf(high):
+        return f"at least {low:{style}}"
+    return " to ".join(dict.fromkeys((format(low, style), format(high, style))))
