@@ -44,14 +44,13 @@ class Relaxation:
         return sheet
 
     def reduced(self, low: Floats, high: Floats, pinned: Bools, rescale: bool = False) -> "Relaxation":
-        """The program without the neurons that these bounds decide, but for the pinned ones and the outputs.
+        """The program with only the unstable and the pinned neurons, which must include an output.
 
         Dead neurons and inputs fixed at zero go. Linear neurons are substituted where that saves work.
         With `rescale`, powers of two bring each neuron's range near 1.
         """
         program, inputs = self.program, self.program.inputs
         needed = pinned | self.unstable(low, high)
-        needed[-program.outputs :] = True
         zero = program.relu & (high <= 0)
         zero[:inputs] = (low[:inputs] == 0) & (high[:inputs] == 0)
         needed[:inputs] = ~zero[:inputs]
