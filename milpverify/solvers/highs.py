@@ -1,6 +1,8 @@
 """HiGHS, which reports most trouble by a return value and raises nothing: so every one is checked."""
 
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from math import inf
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 from highspy import HighsModelStatus, HighsStatus
 
 from milpverify.arrays import Floats
-from milpverify.solvers.model import Model, Solution, Status
+from milpverify.solvers.model import NOT_NUMERIC, Model, Solution, Status
 from milpverify.solvers.scaling import Scaled, scaled
 
 STATUSES: dict[Any, Status] = {
@@ -66,7 +68,7 @@ class Solver:
         once it has a point at or below `target` or a bound above `cutoff`.
         """
         if not self.model.is_numeric:
-            return Solution("failed", reason="the model holds a NaN or an infinite coefficient")
+            return NOT_NUMERIC
         if time.monotonic() >= deadline:
             return Solution("timeout")
         form = scaled(self.model)
@@ -142,15 +144,25 @@ class Solver:
         self._set(time_limit=remaining, mip_rel_gap=gap, mip_abs_gap=0.0, objective_target=target)
         self._set(mip_feasibility_tolerance=self._options.get("mip_feasibility_tolerance", INTEGRALITY))
 
-        def watch(event: Any) -> None:
-            # Set either way, because the flag outlives the run.
-            event.interrupt(event.data_out.mip_dual_bound > cutoff)
-
-        highs.cbMipInterrupt.subscribe(watch)
         if start is not None:
             _check(highs.setSolution(len(start), np.arange(len(start)), start), "the starting point")
+        self._branch(cutoff)
+
+    def _branch(self, cutoff: float) -> None:
+        """Run in a thread of its own, because a callback in the main thread would swallow Ctrl-C."""
+        highs, abandoned = self._highs, threading.Event()
+
+        def watch(event: Any) -> None:
+            # Set either way, because the flag outlives the run.
+            event.interrupt(abandoned.is_set() or event.data_out.mip_dual_bound > cutoff)
+
+        highs.cbMipInterrupt.subscribe(watch)
         try:
-            self._start()
+            with ThreadPoolExecutor(1) as pool:
+                try:
+                    pool.submit(self._start).result()
+                finally:
+                    abandoned.set()
         finally:
             highs.cbMipInterrupt.unsubscribe(watch)
 

@@ -35,6 +35,9 @@ class Solution:
     reason: str = ""
 
 
+NOT_NUMERIC = Solution("failed", reason="the model holds a NaN or an infinite coefficient")
+
+
 class Entries(NamedTuple):
     """The non-zeros of a matrix, sorted by row, with no position twice."""
 

@@ -1,0 +1,1 @@
+"""Networks, regions, goals and costs as rows of a linear model."""

@@ -1,0 +1,149 @@
+"""Every other solver, through PuLP 3.3 or 4."""
+
+import time
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from math import inf
+from typing import Any
+
+import numpy as np
+import pulp
+
+from milpverify.errors import InputError
+from milpverify.solvers.model import NOT_NUMERIC, Model, Solution, Status
+from milpverify.solvers.scaling import scaled
+
+# CBC prunes within an absolute 1e-5 of its incumbent, and PuLP has no common way to change that.
+COST_BOOST = 1024.0
+# Further than this from a whole number, a binary was relaxed and not just rounded.
+FRACTION = 1e-4
+
+_STATUSES: dict[int, Status] = {1: "optimal", -1: "infeasible", -2: "unbounded", -4: "timeout"}
+_PULP3_OPTIMAL, _PULP3_FEASIBLE = 1, 2
+_ALIASES = {"cbc": "coin"}
+
+
+@dataclass(frozen=True)
+class PulpSolver:
+    """PuLP hands back no bound, and 3.3 cannot tell a gap from a time-out: so it solves to the end."""
+
+    name: str
+
+    def __call__(
+        self,
+        model: Model,
+        deadline: float = inf,
+        *,
+        gap: float = 0.0,
+        target: float = -inf,
+        cutoff: float = inf,
+        threads: int = 1,
+    ) -> Solution:
+        if not model.is_numeric:
+            return NOT_NUMERIC
+        if time.monotonic() >= deadline:
+            return Solution("timeout")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return self._solve(model, deadline, threads)
+        except Exception as error:  # Each solver's binding raises exceptions of its own.
+            return Solution("failed", reason=f"{self.name} failed: {' '.join(str(error).split())}")
+
+    def _solve(self, model: Model, deadline: float, threads: int) -> Solution:
+        problem, variables, relaxes = _translate(model)
+        limit = None if deadline == inf else max(deadline - time.monotonic(), 0.01)
+        options = {"threads": threads} if threads > 1 or not self.name.endswith("CBC_CMD") else {}
+        result = problem.solve(
+            pulp.getSolver(self.name, msg=False, timeLimit=limit, gapRel=0, gapAbs=0, **options)
+        )
+        if hasattr(result, "has_solution"):
+            status, found = _STATUSES.get(result.status, "failed"), result.has_solution
+        else:
+            # PuLP 3.3 says Optimal after a time-out with an incumbent; only sol_status differs.
+            status, found = (
+                _STATUSES.get(result, "failed"),
+                problem.sol_status in (_PULP3_OPTIMAL, _PULP3_FEASIBLE),
+            )
+            if status == "optimal" and problem.sol_status != _PULP3_OPTIMAL:
+                status = "failed"
+        if status != "optimal" and time.monotonic() >= deadline:
+            status = "timeout"
+        if status == "infeasible" and relaxes:
+            return Solution(status, bound=inf)
+        if status == "unbounded" or (status == "timeout" and not found):
+            return Solution(status)
+        if found and status in ("optimal", "timeout"):
+            # A variable that no row or cost mentions comes back without a value.
+            x = np.clip([variable.value() or 0.0 for variable in variables], model.low, model.high)
+            if np.isfinite(x).all() and (np.abs(x - x.round())[model.integer] <= FRACTION).all():
+                objective = float(model.cost @ x) + model.offset
+                return Solution(status, x, objective, objective if status == "optimal" and relaxes else -inf)
+        return Solution("failed", reason=f"{self.name} stopped without an answer")
+
+
+def _translate(model: Model) -> tuple[Any, list[Any], bool]:
+    form, problem = scaled(model), pulp.LpProblem("milpverify")
+    variables = [
+        problem.add_variable(f"v{index}", None if low == -inf else low, None if high == inf else high, kind)
+        for index, (low, high, kind) in enumerate(
+            zip(
+                model.low.tolist(),
+                model.high.tolist(),
+                np.where(model.integer, "Integer", "Continuous").tolist(),
+                strict=True,
+            )
+        )
+    ]
+
+    def total(columns: list[int], values: list[float]) -> Any:
+        return pulp.lpSum(value * variables[column] for column, value in zip(columns, values, strict=True))
+
+    priced = np.flatnonzero(model.cost)
+    problem += total(priced.tolist(), (model.cost[priced] * form.cost_scale * COST_BOOST).tolist())
+    rows, columns, values = form.entries
+    spans = pairwise(rows.searchsorted(np.arange(len(form.row_low) + 1)).tolist())
+    for (start, stop), low, high in zip(spans, form.row_low.tolist(), form.row_high.tolist(), strict=True):
+        row = total(columns[start:stop].tolist(), values[start:stop].tolist())
+        if low == high:
+            problem += row == low
+            continue
+        if low > -inf:
+            problem += row >= low
+        if high < inf:
+            problem += row <= high
+    return problem, variables, form.relaxes
+
+
+@cache
+def find_other(name: str) -> PulpSolver:
+    """The solver that PuLP calls `name`, in any letter case, or one of that family: scip, cbc, gurobi."""
+    with warnings.catch_warnings(action="ignore"):
+        known, wanted = pulp.listSolvers(), {name.lower(), _ALIASES.get(name.lower())}
+        named = [each for each in known if each.lower() == name.lower()]
+        family = [
+            each for each in known if wanted & set(each.lower().split("_")) - {"cmd", "py", "dll", "pulp"}
+        ]
+        found = next((each for each in named + family if pulp.getSolver(each, msg=False).available()), None)
+        if found is None:
+            others = [each for each in pulp.listSolvers(onlyAvailable=True) if each.lower() != "highs"]
+            raise InputError(
+                f"--solver: {name!r} is not installed; installed are {', '.join(['highs', *others])}"
+            )
+    solver = PulpSolver(found)
+    _try_out(solver)
+    return solver
+
+
+def _try_out(solver: PulpSolver) -> None:
+    """PuLP also lists solvers that lack a licence, relax integers, or round continuous variables."""
+    model = Model()
+    x, on = model.add_variables(1, 0.0, 1.0, cost=-1.0), model.add_binaries(1)
+    model.cost[on] = 0.25
+    model.add_rows([(x, 1.0), (on, -2.0)], high=0.0)
+    model.add_rows([(x, 4.0)], high=3.0)
+    solution = solver(model)
+    if solution.status != "optimal" or abs(solution.objective + 0.5) > FRACTION:
+        cause = solution.reason or "its answer is wrong"
+        raise InputError(f"--solver: {solver.name} cannot solve a small mixed-integer model: {cause}")
