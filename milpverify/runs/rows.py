@@ -20,7 +20,8 @@ _DIGITS_COLUMN = "text_fields"
 
 _DIGITS = re.compile(r"0|[1-9][0-9]{0,14}")
 _NOT_TEXT = re.compile(
-    r"""\s*([-=+@'"\[{].* | [0-9.]+(e[-+]?[0-9]+)? | true|false|null|none|nan|n/?a|\#n/?a.*|<na>|inf(inity)?|)\s*""",
+    r"""\s* ( [-=+@'"\[{].* | [0-9.]+(e[-+]?[0-9]+)? | inf(inity)? | true | false
+            | null | none | nan | n/?a | \#n/?a.* | <na> | ) \s*""",
     re.IGNORECASE | re.VERBOSE,
 )
 """What a spreadsheet, pandas or `_value` would take for a formula, a number or a missing value."""
@@ -104,7 +105,7 @@ def _cell(value: Any) -> str:
         return ""
     if not isinstance(value, str) or not value.isprintable():
         return _compact(value)
-    # A leading apostrophe is how spreadsheets mark text. Of all spellings, only the status `none` is safe.
+    # A leading apostrophe is how spreadsheets mark text. They and pandas leave the status `none` alone.
     return f"'{value}" if value != "none" and _NOT_TEXT.fullmatch(value) else value
 
 

@@ -156,6 +156,8 @@ class Store:
         try:
             yield
         finally:
+            with suppress(OSError):
+                self._sheet.beside("lock").unlink()
             lock.release()
 
     @contextmanager
