@@ -1,0 +1,72 @@
+"""Batched forward and backward passes over a circuit. Arrays hold a column per point."""
+
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from milpverify.arrays import Bools, Floats, Sparse
+from milpverify.network.circuit import Circuit
+
+
+class _Layer(NamedTuple):
+    writes: slice
+    reads: slice
+    matrix: Floats | Sparse
+    transposed: Floats | Sparse
+    bias: Floats
+    floor: Floats | None
+
+
+class Passes:
+    """A circuit's layers in one floating-point type. Everything is indexed like the circuit's values."""
+
+    def __init__(self, circuit: Circuit, dtype: type[np.floating]) -> None:
+        self.dtype, self.inputs, self.size = dtype, circuit.inputs, circuit.inputs + circuit.size
+        self.outputs = slice(self.size - circuit.outputs, self.size)
+        self.floor = np.concatenate([np.full(self.inputs, -np.inf), circuit.floor]).astype(dtype)[:, None]
+        self.work = circuit.weights.nnz + 8 * circuit.size
+        self._layers = []
+        for neurons, reads, weights in circuit.layers:
+            writes = slice(self.inputs + neurons.start, self.inputs + neurons.stop)
+            matrix = weights.astype(dtype, copy=False)
+            floor = self.floor[writes] if circuit.relu[neurons].any() else None
+            bias = circuit.bias[neurons, None].astype(dtype)
+            self._layers.append(_Layer(writes, reads, matrix, matrix.T, bias, floor))
+
+    def values(self, points: Floats) -> Floats:
+        values = np.empty((self.size, points.shape[1]), self.dtype)
+        values[: self.inputs] = points
+        for writes, reads, matrix, _, bias, floor in self._layers:
+            z = np.add(matrix @ values[reads], bias, out=values[writes])
+            if floor is not None:
+                np.maximum(z, floor, out=z)
+        return values
+
+    def frozen(self, points: Floats, active: Bools) -> Floats:
+        """Every pre-activation, if the neurons marked `active` pass their input on and the others give 0."""
+        values, z = np.empty((2, self.size, points.shape[1]), self.dtype)
+        values[: self.inputs] = z[: self.inputs] = points
+        for writes, reads, matrix, _, bias, _ in self._layers:
+            np.multiply(
+                np.add(matrix @ values[reads], bias, out=z[writes]), active[writes], out=values[writes]
+            )
+        return np.asarray(z)
+
+    def pull(self, adjoint: Floats, active: Bools) -> Floats:
+        """Turn weights on the values into gradients in the values, in place. Returns the inputs' part."""
+        for writes, reads, _, transposed, _, floor in reversed(self._layers):
+            flow = adjoint[writes] if floor is None else adjoint[writes] * active[writes]
+            adjoint[reads] += transposed @ flow
+        return adjoint[: self.inputs]
+
+
+_PREPARED: WeakKeyDictionary[Circuit, dict[type[np.floating], Passes]] = WeakKeyDictionary()
+
+
+def passes_of(circuit: Circuit, dtype: type[np.floating]) -> Passes:
+    """Prepared once for as long as the circuit lives."""
+    prepared = _PREPARED.setdefault(circuit, {})
+    if dtype not in prepared:
+        prepared[dtype] = Passes(circuit, dtype)
+    return prepared[dtype]
