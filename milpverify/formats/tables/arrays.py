@@ -1,0 +1,51 @@
+"""NumPy's own files. Nothing in them is ever unpickled."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from milpverify.arrays import Floats
+from milpverify.errors import InputError
+
+
+def is_array_file(path: str | Path) -> bool:
+    return Path(path).suffix.lower() in (".npy", ".npz")
+
+
+def read_array(path: str | Path, *names: str, required: bool = True) -> NDArray[Any] | None:
+    """The array with one of these names, in any letter case. A file's only array serves if one is required."""
+    try:
+        with open(path, "rb") as file:
+            content = np.load(file, allow_pickle=False)
+            if isinstance(content, np.ndarray):
+                return content if required else None
+            found = [
+                entry for name in names for entry in sorted(content.files) if entry.lower() == name.lower()
+            ]
+            if not found and required and len(content.files) == 1:
+                found = content.files
+            if found or not required:
+                return np.asarray(content[found[0]]) if found else None
+    except (OSError, ValueError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        if "pickle" in cause:
+            cause = (
+                "it is not a plain NumPy array of numbers or strings, and pickled objects are never loaded"
+            )
+        raise InputError(f"{path}: cannot read it: {cause}") from None
+    raise InputError(f"{path}: no array is named {names[0]}; it holds {content.files[:10]}")
+
+
+def as_floats(values: ArrayLike | None, name: str) -> Floats:
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "biufO":
+            return array.astype(np.float64)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"{name}: expected real numbers, in rows of equal length")

@@ -1,0 +1,168 @@
+"""A table of numbers, told apart from the titles and the header above it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from milpverify.arrays import Floats
+from milpverify.errors import InputError
+from milpverify.formats.tables.rows import Row, key, number, read_rows
+
+LABEL_NAMES = ("label", "labels", "truelabel", "class", "target", "groundtruth")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """`values` is NaN where a cell is empty or is no number; `texts[column][row]` holds the latter.
+
+    `header` is empty if there is none, and otherwise has a name for each column.
+    """
+
+    name: str
+    header: list[str]
+    values: Floats
+    texts: dict[int, dict[int, str]]
+    lines: list[int]
+    widths: list[int]
+
+    def place(self, row: int) -> str:
+        return f"{self.name}: row {row} (line {self.lines[row]})"
+
+    def cell(self, row: int, column: int) -> str:
+        value = float(self.values[row, column])
+        spelled = "" if value != value else repr(value).removesuffix(".0")
+        return self.texts.get(column, {}).get(row, spelled)
+
+    def is_text(self, column: int) -> bool:
+        """Whether a column holds words and no number."""
+        words = self.texts.get(column, {}).values()
+        return bool(np.isnan(self.values[:, column]).all()) and any(number(word) is None for word in words)
+
+    def counts_rows(self, column: int) -> bool:
+        values = self.values[:, column]
+        return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+
+    def numbers(self, columns: Sequence[int], infinite: bool = False) -> Floats:
+        values = self.values[:, columns]
+        bad = np.isnan(values) if infinite else ~np.isfinite(values)
+        if bad.any():
+            row, place = divmod(int(bad.argmax()), len(columns))
+            column = columns[place]
+            if column >= self.widths[row]:
+                counts = f"{sum(c < self.widths[row] for c in columns)} values, not {len(columns)}"
+                raise InputError(f"{self.place(row)} has {counts}")
+            title = repr(self.header[column]) if self.header else column + 1
+            cell = self.cell(row, column)[:40]
+            cause = f"{cell!r} is not a finite number" if cell else "the cell is empty"
+            raise InputError(f"{self.place(row)}, column {title}: {cause}")
+        return values
+
+
+def read_grid(path: str | Path, size: int) -> Grid:
+    """Read a table that should have `size` numbers in a row, beside any labels or index."""
+    header, rows = _find_header(read_rows(path), size, str(path))
+    parsed, lines = [], []
+    texts: dict[int, dict[int, str]] = defaultdict(dict)
+    marks: dict[str, tuple[int, str]] = {}
+    for index, (line, cells, _) in enumerate(rows):
+        parsed.append(_parse(cells, index, texts, marks, line))
+        lines.append(line)
+    _check_marks(marks, str(path))
+    widths = [len(row) for row in parsed]
+    values = np.full((len(parsed), max(*widths, len(header))), np.nan)
+    for target, row in zip(values, parsed, strict=True):
+        target[: len(row)] = row
+    grid = Grid(str(path), header + [""] * (values.shape[1] - len(header)) if header else [], values,
+                dict(texts), lines, widths)  # fmt: skip
+    if key(grid.cell(len(lines) - 1, 0)) in ("total", "totals", "sum", "mean", "average"):
+        raise InputError(f"{grid.place(len(lines) - 1)} is a summary of the rows above it; delete it")
+    return grid
+
+
+def _parse(
+    cells: list[str], row: int, texts: dict[int, dict[int, str]], marks: dict[str, tuple[int, str]], line: int
+) -> Floats:
+    """One row's values. Its words go to `texts`, and the first number of each spelling to `marks`."""
+    joined = " ".join(cells)
+    if "_" not in joined and "," not in joined and "n" not in joined.lower():
+        try:
+            values = np.array(cells, float)
+        except ValueError:
+            pass
+        else:
+            if "point" not in marks and "." in joined:
+                marks["point"] = (line, next(cell for cell in cells if "." in cell))
+            return values
+    found = list(map(number, cells))
+    for column, (cell, value) in enumerate(zip(cells, found, strict=True)):
+        if value is None or value != value:
+            if cell:
+                texts[column][row] = cell
+        elif "." in cell:
+            marks.setdefault("point", (line, cell))
+        elif "," in cell and "comma" not in marks:
+            marks.setdefault("thousands" if _THOUSANDS.fullmatch(cell) else "comma", (line, cell))
+    return np.array(found, float)
+
+
+def _check_marks(marks: dict[str, tuple[int, str]], name: str) -> None:
+    """A comma is a decimal mark only where it cannot be one between thousands."""
+    comma = marks.get("comma") or marks.get("thousands")
+    if comma and ("point" in marks or "comma" not in marks):
+        beside = " beside {1!r} in line {0}".format(*marks["point"]) if "point" in marks else ""
+        raise InputError(
+            f"{name}: line {comma[0]}: {comma[1]!r}{beside} is ambiguous; "
+            "write decimal points, and no mark between thousands"
+        )
+
+
+def _find_header(rows: Iterator[Row], size: int, name: str) -> tuple[list[str], Iterator[Row]]:
+    """The header is the fullest row above the data, if it is wide enough to name the columns."""
+    above: list[Row] = []
+    for first in rows:
+        if not first.comment and _is_data(first.cells, size):
+            break
+        above.append(first)
+    else:
+        raise InputError(f"{name}: there is no row of numbers in it")
+    names = [row for row in above if len(row.cells) >= (len(first.cells) if row.comment else min(size, 2))]
+    names = [row for row in names if not row.comment or len(row.cells) == len(first.cells)]
+    names = [row for row in names if 2 * len(row.cells) >= len(first.cells) > 2 or len(first.cells) <= 2]
+    second = next(rows, None)
+    data = [first] if second is None else [first, second]
+    if not names and second and _numbers_the_columns(first, second, name):
+        return first.cells, chain([second], rows)
+    header = max(names, key=lambda row: (not row.comment, len(set(row.cells) - {""})), default=None)
+    return header.cells if header else [], chain(data, rows)
+
+
+def _is_data(cells: list[str], size: int) -> bool:
+    """A faulty first row must count as data, so that it is reported and not skipped as a title."""
+    filled = [cell for cell in cells if cell]
+    numbers = sum(number(cell) is not None for cell in filled if cell != "-")
+    if numbers == 1 and len(filled) <= size and number(filled[0]) is None:
+        return False
+    return numbers >= min(size, len(filled) / 2) and numbers > 0
+
+
+def _numbers_the_columns(first: Row, second: Row, name: str) -> bool:
+    """pandas heads unnamed columns 0, 1, 2 and so on, which may also be a row of data."""
+    cells = [cell for cell in first.cells if cell and key(cell) not in (*LABEL_NAMES, "index", "y")]
+    if cells != [str(index) for index in range(len(cells))]:
+        return False
+    if len(cells) < len(first.cells):
+        return True
+    if len(cells) == 1 or all(re.fullmatch(r"[-+]?\d+", cell) for cell in second.cells) and len(cells) < 8:
+        return False
+    if len(cells) < 4:
+        raise InputError(
+            f"{name}: line {first.line} ({', '.join(cells)}) may be a header or data; "
+            "give the columns names, or write 0.0 for 0 if it is data"
+        )
+    return True

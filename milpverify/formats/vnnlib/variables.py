@@ -1,0 +1,135 @@
+"""Declarations, checked against the network. Variables are numbered inputs first, then outputs."""
+
+import re
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from milpverify.formats.vnnlib.syntax import Expression, Malformed, shown
+from milpverify.network.model import Network
+
+_FLAT_NAME = re.compile(r"([XY])_([0-9]{1,9})")
+_INDEXED = re.compile(r"([^\[]+)(?:\[((?:[0-9]{1,9},){0,31}[0-9]{1,9})?\])?")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A variable of VNN-LIB 2.0. `start` is the number of its first element."""
+
+    name: str
+    element_type: str
+    shape: tuple[int, ...]
+    start: int
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+class Variables:
+    """The names in scope. Until something is declared, every `X_i` and `Y_j` of the network is."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self.network_name: str | None = None
+        self.tensors: dict[str, Tensor] = {}
+        self._declared: dict[str, int] = {}
+
+    def index(self, word: str, line: int) -> int:
+        if word in self._declared:
+            return self._declared[word]
+        if self.tensors:
+            return self._element(word, line)
+        if self._declared:
+            raise Malformed(f"{shown(word)} is neither a number nor a declared variable", line)
+        return self._flat(word, line)
+
+    def name(self, index: int) -> str:
+        for tensor in self.tensors.values():
+            if 0 <= index - tensor.start < tensor.size:
+                place = np.unravel_index(index - tensor.start, tensor.shape)
+                return f"{tensor.name}[{','.join(map(str, place))}]" if place else tensor.name
+        return f"X_{index}" if index < self.inputs else f"Y_{index - self.inputs}"
+
+    def declare_constant(self, command: Expression) -> None:
+        """VNN-LIB 1.0: `(declare-const X_0 Real)`, or SMT-LIB's `(declare-fun X_0 () Real)`."""
+        if command.head == "declare-fun" and command[2:3] == [[]]:
+            del command[2]
+        name, sort = command.words(2, 2)
+        if self.tensors:
+            raise Malformed(f"{command.head} cannot be mixed with declare-network", command.line)
+        if sort.lower() != "real":
+            raise Malformed(f"{shown(name)} is {shown(sort)}; only Real is supported", command.line)
+        self._declared[name] = self._flat(name, command.line)
+
+    def declare_network(self, command: Expression, network: Network) -> None:
+        """VNN-LIB 2.0: the model's inputs in order, then its output."""
+        name, *parts = command.arguments(3)
+        if self.tensors or self._declared:
+            raise Malformed("a property may declare only one network", command.line)
+        if not isinstance(name, str):
+            raise Malformed("declare-network needs a name", command.line)
+        self.network_name = name
+        found: dict[str, list[Expression]] = {"declare-input": [], "declare-output": []}
+        for part in parts:
+            if isinstance(part, str):
+                raise Malformed(f"unexpected {shown(part)} in declare-network", command.line)
+            if part.head not in found:
+                raise Malformed(
+                    f"{shown(part.head)} is not supported: only inputs and outputs are", part.line
+                )
+            if part[3:] != ["initialized"]:  # a weight that the model also lists as an input
+                found[part.head].append(part)
+        start = 0
+        for kind, shapes in (("input", network.input_shapes), ("output", ((self.outputs,),))):
+            declared = found[f"declare-{kind}"]
+            if len(declared) != len(shapes):
+                counts = f"{len(declared)} {kind} tensors are declared, but {network.name} has {len(shapes)}"
+                raise Malformed(counts, command.line)
+            for part, shape in zip(declared, shapes, strict=True):
+                start += self._declare_tensor(part, start, shape, network).size
+
+    def _declare_tensor(
+        self, part: Expression, start: int, real: tuple[int, ...], network: Network
+    ) -> Tensor:
+        name, typed = part.words(2, 2)
+        match = _INDEXED.fullmatch(typed)
+        if not match or "[" not in typed or "[" in name:
+            raise Malformed(f"expected ({part.head} NAME TYPE [SHAPE])", part.line)
+        if name in self.tensors:
+            raise Malformed(f"{shown(name)} is declared twice", part.line)
+        tensor = self.tensors[name] = Tensor(name, match[1], _integers(match[2]), start)
+        if tensor.element_type.lower() not in ("real", network.dtype.name):
+            types = f"{shown(tensor.element_type)}, but {network.name} computes in {network.dtype.name}"
+            raise Malformed(f"{shown(name)} is declared as {types}", part.line)
+        ours, theirs = ([length for length in shape if length != 1] for shape in (tensor.shape, real))
+        if tensor.size != prod(real) or (ours != theirs and min(len(ours), len(theirs)) > 1):
+            shapes = f"{list(tensor.shape)}, but {network.name} has {list(real)}"
+            raise Malformed(f"{shown(name)} has the shape {shapes}", part.line)
+        return tensor
+
+    def _flat(self, word: str, line: int) -> int:
+        match = _FLAT_NAME.fullmatch(word)
+        if not match:
+            raise Malformed(f"{shown(word)} is not a number, an input X_i or an output Y_j", line)
+        start, count, kind = (0, self.inputs, "in") if match[1] == "X" else (self.inputs, self.outputs, "out")
+        if int(match[2]) >= count:
+            raise Malformed(f"there is no {word}: the network has {count} {kind}puts", line)
+        return start + int(match[2])
+
+    def _element(self, word: str, line: int) -> int:
+        match = _INDEXED.fullmatch(word)
+        if not match or match[1] not in self.tensors:
+            raise Malformed(f"{shown(word)} is neither a number nor an element of a declared tensor", line)
+        tensor, place = self.tensors[match[1]], _integers(match[2])
+        if len(place) != len(tensor.shape) or any(map(int.__ge__, place, tensor.shape)):
+            raise Malformed(f"{shown(word)} does not fit the shape {list(tensor.shape)}", line)
+        offset = 0
+        for index, length in zip(place, tensor.shape, strict=True):
+            offset = offset * length + index
+        return tensor.start + offset
+
+
+def _integers(text: str | None) -> tuple[int, ...]:
+    return tuple(map(int, text.split(","))) if text else ()
