@@ -97,6 +97,11 @@ def test_preparing_is_off_the_clock():
     assert look(Toy(seconds=0.3, warm_up=1.0), workers=1)[0]["has_time"]
 
 
+def test_compiling_is_off_the_clock():
+    (result,) = execute(Toy(seconds=0.5), [(0, "compile", 1.2)], workers=1)
+    assert result["found"] is True
+
+
 @posix
 @pytest.mark.parametrize("stuck", [("sleep", 600), ("block", None)])
 def test_overrun_is_stopped_with_its_bounds(stuck):

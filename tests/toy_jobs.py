@@ -56,6 +56,17 @@ class Toy:
             helper.kill()
             helper.wait()
 
+    def _compile(self, argument, settings):
+        """Compile a kernel, slowly, and say whether any time is left."""
+        import numba
+
+        def slow():
+            pass
+
+        numba.extending.overload(slow)(lambda: time.sleep(argument) or (lambda: None))
+        numba.njit(lambda: slow())()
+        return settings.remaining > 0
+
     def _block(self, argument, settings):
         os.kill(os.getpid(), signal.SIGSTOP)
 

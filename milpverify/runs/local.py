@@ -34,11 +34,13 @@ class _Assignment:
     threads: int
     attempts: int = 0
     began: float = math.inf
+    compiling: bool = False
     outcome: Outcome = field(default_factory=Outcome)
 
     @property
     def limit(self) -> float:
-        return self.began + self.timeout + max(GRACE_SECONDS, GRACE_SHARE * self.timeout)
+        grace = max(GRACE_SECONDS, GRACE_SHARE * self.timeout)
+        return math.inf if self.compiling else self.began + self.timeout + grace
 
     def stopped(self, now: float) -> Stopped:
         return Stopped(self.outcome, max(0.0, now - self.began))
@@ -112,6 +114,9 @@ class LocalRunner:
             return
         if kind == "started":
             assignment.began = when
+        elif kind == "compiling":
+            assignment.compiling = content is None
+            assignment.began += content or 0.0
         elif kind == "progress":
             assignment.outcome = content
         elif kind == "done":

@@ -21,6 +21,11 @@ def distance_range(record: Mapping[str, Any]) -> tuple[float, float]:
     return upper if record["status"] == "optimal" else record.get("lower") or 0.0, upper
 
 
+def certified_range(counts: Counter[str]) -> tuple[float, float]:
+    """The shares of samples that are proved robust, and that may be."""
+    return counts["holds"] / counts.total(), (counts["holds"] + counts["unknown"]) / counts.total()
+
+
 class Summary:
     """Totals over records. Where rows are undecided, a figure is the range that is proved to contain it."""
 
@@ -51,8 +56,7 @@ class Summary:
         if self._lowers:
             figures["median distance"] = _between(median(self._lowers), median(self._uppers), ".4g")
         elif self._samples:
-            proved, possible = counts["holds"], counts["holds"] + counts["unknown"]
-            figures["certified accuracy"] = _between(proved / total, possible / total, ".1%")
+            figures["certified accuracy"] = _between(*certified_range(counts), ".1%")
         return figures | {"solving time": f"{self.seconds:.2f} s"}
 
     def lines(self) -> list[str]:

@@ -1,8 +1,8 @@
 """The program that a worker runs.
 
 It receives ("preload",), ("job", folder, path, environment, parcel) and ("task", parcel, seconds,
-threads). For a task it sends "started", any number of "progress", and then "done" with the result,
-"failed" with a reason, or "raise" with an exception that ends the whole run.
+threads). For a task it sends "started", any number of "progress" and "compiling", and then "done"
+with the result, "failed" with a reason, or "raise" with an exception that ends the whole run.
 """
 
 import os
@@ -14,13 +14,17 @@ import time
 import traceback
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from queue import SimpleQueue
-from typing import IO, Any, NoReturn
+from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 from milpverify.errors import InputError
 from milpverify.runs import wire
+
+if TYPE_CHECKING:
+    from milpverify.runs.stopwatch import Stopwatch
 
 _PRELOADED = ("milpverify.search.solve", "milpverify.witness.replay")
 
@@ -39,6 +43,14 @@ class _Session:
             except OSError:
                 _leave()
 
+    @cached_property
+    def stopwatch(self) -> "Stopwatch":
+        from milpverify.runs.stopwatch import Stopwatch
+
+        stopwatch = Stopwatch(lambda stood: self.send("compiling", stood))
+        stopwatch.install()
+        return stopwatch
+
     def preload(self) -> None:
         with suppress(Exception):  # the job meets the same fault, and then there is someone to tell
             for module in _PRELOADED:
@@ -54,6 +66,7 @@ class _Session:
 
     def task(self, parcel: bytes, seconds: float, threads: int) -> None:
         task = self._unpack(parcel)
+        self.stopwatch.catch_up()
         self.send("started")
         settings = replace(
             self.settings,

@@ -1,0 +1,98 @@
+"""One attack beside its sample: as a contour, as images, or failing those as a line over the inputs."""
+
+import base64
+import io
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from matplotlib.image import imsave
+
+from milpverify.arrays import Floats
+from milpverify.contours.layout import FEWEST_JUDGED, LAYOUTS, Layout, to_points
+
+UNEVEN_STEPS = 0.3
+"""Contours are resampled by arc length, so their steps vary by less than this share. Pixels' vary more."""
+
+SMALLEST_SIDE = 4
+"""An array with a shorter side is more likely a few series than an image."""
+
+
+def picture(sample: Floats, witness: Floats, shape: Sequence[int], layout: str | None) -> str:
+    """HTML that shows the attack. It holds only numbers, never a user's text."""
+    axes = [size for size in shape if size != 1] if math.prod(shape) == sample.size else [sample.size]
+    if found := _contour_layout(sample, axes, layout):
+        return _curves(to_points(sample, found), to_points(witness, found), "polygon")
+    if (images := _as_images(np.stack([sample, witness]), axes)) is not None:
+        return _images(images)
+    height = np.ptp([sample, witness]) or 1.0
+    along = np.linspace(0, height, sample.size)
+    return _curves(np.stack([along, sample], 1), np.stack([along, witness], 1), "polyline")
+
+
+def data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _contour_layout(sample: Floats, axes: Sequence[int], stated: str | None) -> Layout | None:
+    if sample.size % 2:
+        return None
+    for layout in LAYOUTS:
+        if layout == stated:
+            return layout
+    if sample.size < 2 * FEWEST_JUDGED or (len(axes) > 1 and 2 not in axes):
+        return None
+    unevenness = {}
+    for layout in LAYOUTS:
+        points = to_points(sample, layout)
+        steps = np.linalg.norm(points - np.roll(points, 1, axis=0), axis=1)
+        unevenness[layout] = steps.std() / steps.mean() if steps.any() else math.inf
+    best = min(LAYOUTS, key=unevenness.__getitem__)
+    return best if unevenness[best] < UNEVEN_STEPS else None
+
+
+def _as_images(pair: Floats, axes: Sequence[int]) -> Floats | None:
+    """Flat inputs as [2, height, width, channel]. A flat input of 8 x 8 or more is taken for a square."""
+    side = math.isqrt(pair.shape[1])
+    if len(axes) == 1 and side >= 2 * SMALLEST_SIDE and side * side == pair.shape[1]:
+        axes = [side, side]
+    images = pair.reshape(2, *axes)
+    if len(axes) == 2:
+        images = images[..., None]
+    elif len(axes) == 3 and axes[0] == 3:
+        images = np.moveaxis(images, 1, -1)
+    fits = images.ndim == 4 and images.shape[-1] in (1, 3) and min(images.shape[1:3]) >= SMALLEST_SIDE
+    return images if fits else None
+
+
+def _images(pair: Floats) -> str:
+    shades = (pair - pair.min()) / (np.ptp(pair) or 1.0)
+    change = pair[1] - pair[0]
+    largest = np.take_along_axis(change, np.abs(change).argmax(-1, keepdims=True), -1)[..., 0]
+    panels = {
+        "sample": (shades[0].squeeze(), "gray"),
+        "attack": (shades[1].squeeze(), "gray"),
+        "change": (0.5 + 0.5 * largest / (np.abs(largest).max() or 1.0), "RdBu_r"),
+    }
+    tags = []
+    for name, (pixels, colours) in panels.items():
+        png = io.BytesIO()
+        imsave(png, pixels, vmin=0, vmax=1, cmap=colours, format="png", metadata={"Software": None})  # type: ignore[dict-item]
+        tags.append(f'<span><img alt="{name}" src="{data_url("image/png", png.getvalue())}">{name}</span>')
+    return f'<div class="pixels">{"".join(tags)}</div>'
+
+
+def _curves(sample: Floats, witness: Floats, tag: Literal["polygon", "polyline"]) -> str:
+    """Both curves in a 200 x 200 box with y upward. Changed points are marked if they are a minority."""
+    both = np.stack([sample, witness])
+    low, high = both.min(axis=(0, 1)), both.max(axis=(0, 1))
+    placed = (both - (low + high) / 2) / ((high - low).max() or 1.0) * [184, -184] + 100
+    parts = [
+        f'<{tag} class="{name}" points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in points)}"/>'
+        for name, points in zip(("sample", "attack"), placed, strict=True)
+    ]
+    changed = (sample != witness).any(axis=1)
+    if 2 * changed.sum() <= len(changed) + 1:
+        parts += [f'<circle cx="{x:.1f}" cy="{y:.1f}" r="2.5"/>' for x, y in placed[1, changed]]
+    return f'<svg viewBox="0 0 200 200" role="img" aria-label="sample and attack">{"".join(parts)}</svg>'
