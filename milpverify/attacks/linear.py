@@ -5,7 +5,7 @@ Input i gains `slope[i] >= 0` for each unit that it moves, and can move `room[i]
 
 import numpy as np
 
-from milpverify.arrays import Floats
+from milpverify.arrays import Bools, Floats, Ints
 from milpverify.regions import Norm
 
 # Each Newton step saturates more inputs, and few are left after this many.
@@ -21,6 +21,15 @@ def size(norm: Norm, steps: Floats) -> Floats:
 
 def dot(left: Floats, right: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", left, right))
+
+
+def top(merit: Floats, counts: Ints) -> Bools:
+    """In each row, a mask of that many entries of highest merit."""
+    mask = np.empty(merit.shape, bool)
+    mask[np.arange(len(merit))[:, None], np.argsort(-merit, axis=1)] = (
+        np.arange(merit.shape[1]) < counts[:, None]
+    )
+    return mask
 
 
 def room_against(gradient: Floats, low: Floats, high: Floats) -> Floats:

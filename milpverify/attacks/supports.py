@@ -8,7 +8,7 @@ from milpverify.arrays import Bools, Floats, Ints
 from milpverify.attacks.descent import FAR, approach
 from milpverify.attacks.incumbent import Incumbent, ball_of
 from milpverify.attacks.landscape import Landscape, Lanes
-from milpverify.attacks.linear import room_against
+from milpverify.attacks.linear import room_against, top
 from milpverify.regions import Cost, Norm
 
 # Steps in the beam, inputs tried for each, and steps kept for each size of support.
@@ -123,9 +123,7 @@ class SupportSearch:
         )
         offered = np.minimum(room_against(gradient, land.low, land.high), 4 * np.abs(step).max())
         for merit in (np.abs(step), np.abs(gradient) * (np.abs(step) + offered)):
-            supports = (
-                _top(np.tile(np.where(self._forced, inf, merit), (len(sizes), 1)), sizes) | self._forced
-            )
+            supports = top(np.tile(np.where(self._forced, inf, merit), (len(sizes), 1)), sizes) | self._forced
             self.admit(Lanes(step * supports, 0 * sizes, 0.0 * sizes), supports)
 
     def sample(self, count: int) -> None:
@@ -161,14 +159,14 @@ class SupportSearch:
         lanes = self.pool.take(misfit.argmin(axis=1))
         stay = np.minimum(self._counts(lanes), sizes - random.choice([1, 1, 1, 2, 3], count))
         merit = np.where(self._forced, inf, np.abs(lanes.steps) * random.exponential(1, lanes.steps.shape))
-        kept = (_top(merit, stay) & (lanes.steps != 0)) | self._forced
+        kept = (top(merit, stay) & (lanes.steps != 0)) | self._forced
         lanes = lanes._replace(steps=lanes.steps * kept)
         moves, slope = self._moves(lanes)
         # Under a norm, a steep input is worth having even if it has little room.
         power = random.uniform(0.3 if self.cost.norm else 1, 1, (count, 1)).astype(land.dtype)
         promise = slope * np.abs(moves) ** power * (1 + 0.2 * land.noise(count))
         promise[(lanes.steps == 0) & self._supports(self.pool.take(misfit.argmin(axis=1)).steps)] *= 0.5
-        self.admit(lanes, _top(np.where(kept, inf, promise - ~land.movable), sizes))
+        self.admit(lanes, top(np.where(kept, inf, promise - ~land.movable), sizes))
 
     def finish(self, tries: int) -> Floats | None:
         """Polish the lanes that promise most, and the nearest miss among smaller supports."""
@@ -193,12 +191,3 @@ class SupportSearch:
             if self.cost.norm is None:
                 self.best.offer(self.land.accept(step))
             self.best.polish(self.norm, step, int(self.pool.aims[lane]), self._supports(step))
-
-
-def _top(merit: Floats, counts: Ints) -> Bools:
-    """In each row, a mask of that many entries of highest merit."""
-    mask = np.empty(merit.shape, bool)
-    mask[np.arange(len(merit))[:, None], np.argsort(-merit, axis=1)] = (
-        np.arange(merit.shape[1]) < counts[:, None]
-    )
-    return mask
