@@ -109,7 +109,7 @@ class Step:
         """Add variables X_i that hold the inputs in their own units, for people who read a solution."""
         count = len(self.values.offset)
         x = self.values.through(sparse.eye_array(count, format="csr"), np.zeros(count))
-        named = self.model.add_variables(count, name="X")
+        named = self.model.add_variables(count, self.region.low, self.region.high, name="X")
         self.model.add_rows([(named, 1.0), (x.variables, -x.matrix)], x.offset, x.offset, name="define_X")
 
     def point(self, solution: Floats) -> Floats:

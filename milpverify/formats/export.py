@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from milpverify.encodings.query import Encoding, bound_query, costing_at_most, is_empty
+from milpverify.encodings.query import Encoding, Query, bound_query, costing_at_most, is_empty
 from milpverify.errors import InputError
 from milpverify.network.model import Network
 from milpverify.problem import Problem
@@ -34,13 +34,13 @@ def export_problem(
             _write_property(path, network, problem.region, stated_goal, cost)
         else:
             region = problem.region if cost is None else _round_a_witness(problem, cost)
-            path.write_text(model_text(path, problem, region, cost), encoding="utf-8", newline="\n")
+            text = model_text(_bounded_query(path, problem, region, cost), cost, suffix)
+            path.write_text(text, encoding="utf-8", newline="\n")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
 
 
-def model_text(path: Path, problem: Problem, region: Region, cost: Cost | None) -> str:
-    """The model that `--method milp` solves over this region, with its squares left quadratic."""
+def _bounded_query(path: Path, problem: Problem, region: Region, cost: Cost | None) -> Query:
     _require_bounded(path, region, cost)
     query = bound_query(problem.circuit, region, problem.goal)
     if not query.disjuncts:
@@ -48,6 +48,11 @@ def model_text(path: Path, problem: Problem, region: Region, cost: Cost | None) 
         query = bound_query(problem.circuit, region, problem.goal, prune=False)
     if not query.is_finite:
         raise InputError(f"{path}: the neurons' bounds overflow on this region, so there is no big-M model")
+    return query
+
+
+def model_text(query: Query, cost: Cost | None, suffix: str) -> str:
+    """The model that `--method milp` solves, with its squares left quadratic."""
     encoding = Encoding(query, cost)
     encoding.step.name_inputs()
     if cost is None:
@@ -59,7 +64,7 @@ def model_text(path: Path, problem: Problem, region: Region, cost: Cost | None) 
         meaning = f"The optimum is the least {name} cost of an attack. If it is infeasible, there is none."
     comments = ["A big-M model written by milpverify. X_i is input i.", meaning]
     quadratic = [squares.exact() for squares in encoding.step.squares]
-    return "\n".join(WRITERS[path.suffix.lower()](encoding.model, quadratic, comments)) + "\n"
+    return "\n".join(WRITERS[suffix](encoding.model, quadratic, comments)) + "\n"
 
 
 def _round_a_witness(problem: Problem, cost: Cost) -> Region:

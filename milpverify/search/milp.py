@@ -154,7 +154,11 @@ def _grow(problem: Problem, cost: Cost, settings: Settings, known: Outcome) -> O
 
 
 def _closed(problem: Problem, cost: Cost, gap: float, known: Outcome) -> bool:
-    return known.upper - known.lower <= gap * known.upper
+    """Within the gap, or within what a few roundings of each changed input would cost."""
+    assert known.witness is not None
+    outward = np.sign(known.witness - problem.region.centre) * np.abs(known.witness) * 2 * problem.epsilon
+    rounding = float(cost.of(problem.region, known.witness + outward)) - known.upper
+    return known.upper - known.lower <= max(gap * known.upper, rounding)
 
 
 def _descend(problem: Problem, cost: Cost, settings: Settings, known: Outcome) -> Outcome:
@@ -192,6 +196,8 @@ def _descend(problem: Problem, cost: Cost, settings: Settings, known: Outcome) -
             return replace(known, reason=TIMED_OUT)
         if solution.status == "failed":
             return replace(known, reason=solution.reason if model.high[encoding.margin] == 0 else NO_REPLAY)
+        if known.upper - known.lower <= 4 * BOUND_ERROR * budget:
+            return replace(known, reason="the gap that was asked for is finer than the solver's tolerances")
         if known.upper < before or len(model.row_low) > rows:
             continue
         if eager and solution.status == "stopped":

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 import numpy as np
 
@@ -30,32 +31,38 @@ def relaxed(model: Model) -> Iterator[Solver]:
 
 def solve_refined(encoding: Encoding, solver: Solver, deadline: float) -> Solution:
     """Solve an LP, adding tangents until its quadratic rows hold."""
+    solution = solver.solve(deadline)
     for _ in range(ROUNDS):
-        solution = solver.solve(deadline)
         if solution.x is None or not encoding.refine(solution.x):
             break
+        solution = solver.solve(deadline)
     return solution
 
 
 def nudge(encoding: Encoding, solution: Floats, accept: Accept, deadline: float) -> Floats | None:
-    """The best point of the solution's activation pattern that replays, if one is found."""
-    model, binaries = encoding.model, encoding.model.integer
+    """The best point of the solution's activation pattern that replays, if one is found.
+
+    The model keeps the new tangents that bind at the pattern's optimum. The rest would only slow it.
+    """
+    model, binaries, old_rows = encoding.model, encoding.model.integer, len(encoding.model.row_low)
     with relaxed(model) as solver:
         model.low[binaries] = model.high[binaries] = solution[binaries].round()
-        for candidate in _candidates(encoding, solver, solution, deadline):
-            witness = accept(encoding.step.point(candidate))
-            if witness is not None:
-                return witness
-    return None
+        best = solve_refined(encoding, solver, deadline)
+        candidates = chain(
+            () if best.x is None else _ever_deeper(encoding, solver, best.x, deadline), [solution]
+        )
+        witnesses = (accept(encoding.step.point(candidate)) for candidate in candidates)
+        witness = next((witness for witness in witnesses if witness is not None), None)
+    kept = np.arange(len(model.row_low)) < old_rows
+    if best.duals is not None:
+        kept[np.flatnonzero(best.duals)] = True
+    model.keep_rows(kept)
+    return witness
 
 
-def _candidates(encoding: Encoding, solver: Solver, solution: Floats, deadline: float) -> Iterator[Floats]:
-    """The pattern's optimum, and then points ever deeper in the goal."""
+def _ever_deeper(encoding: Encoding, solver: Solver, best: Floats, deadline: float) -> Iterator[Floats]:
+    """The pattern's optimum, and then points further inside the goal."""
     model, margin = encoding.model, encoding.margin
-    best = solve_refined(encoding, solver, deadline).x
-    if best is None:
-        yield solution
-        return
     yield best
     for depth in DEPTHS[-best[margin] < DEPTHS]:
         model.high[margin] = -depth
@@ -69,4 +76,3 @@ def _candidates(encoding: Encoding, solver: Solver, solution: Floats, deadline: 
     inner = Solver(model, solver="ipm", run_crossover="off", presolve="off").solve(deadline).x
     if inner is not None:
         yield from (best + share * (inner - best) for share in DEPTHS)
-    yield solution

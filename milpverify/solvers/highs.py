@@ -2,7 +2,7 @@
 
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from math import inf
 from typing import Any
 
@@ -160,7 +160,11 @@ class Solver:
         try:
             with ThreadPoolExecutor(1) as pool:
                 try:
-                    pool.submit(self._start).result()
+                    run = pool.submit(self._start)
+                    # On Windows a wait without a limit does not hear Ctrl-C either.
+                    while not wait([run], timeout=0.1).done:
+                        continue
+                    run.result()
                 finally:
                     abandoned.set()
         finally:

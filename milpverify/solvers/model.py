@@ -112,6 +112,17 @@ class Model:
         self._row_names.append(_Names(name, range(count) if labels is None else labels))
         return np.arange(first, first + count)
 
+    def keep_rows(self, kept: Bools) -> None:
+        """Drop the other rows. A `Solver` that has seen them is of no more use."""
+        rows, columns, values = self.entries
+        self._entries = [
+            Entries((kept.cumsum() - 1)[rows[kept[rows]]], columns[kept[rows]], values[kept[rows]])
+        ]
+        self.row_low, self.row_high = self.row_low[kept], self.row_high[kept]
+        masks = np.split(kept, np.cumsum([len(labels) for _, labels in self._row_names], dtype=int))[:-1]
+        blocks = zip(self._row_names, masks, strict=True)
+        self._row_names = [_Names(stem, np.asarray(labels)[mask]) for (stem, labels), mask in blocks]
+
     @property
     def entries(self) -> Entries:
         self._entries = [_join(self._entries)]
