@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from milpverify.api.functions import bounds as bounds
     from milpverify.api.functions import certify as certify
     from milpverify.api.functions import export as export
-    from milpverify.api.functions import load as load
     from milpverify.api.functions import verify as verify
+    from milpverify.api.models import load as load
     from milpverify.network.model import Network as Network
     from milpverify.results import Attack as Attack
     from milpverify.results import Certificate as Certificate
@@ -22,8 +22,9 @@ __version__ = "0.1.0"
 
 # Each name loads on first use, so that importing the package costs nothing.
 _HOMES = {
-    **dict.fromkeys(("load", "certify", "attack", "verify", "bounds", "export"), "api.functions"),
+    **dict.fromkeys(("certify", "attack", "verify", "bounds", "export"), "api.functions"),
     **dict.fromkeys(("Attack", "Certificate", "OutputBounds", "Verdict"), "results"),
+    "load": "api.models",
     "Network": "network.model",
 }
 __all__ = ["InputError", *_HOMES]

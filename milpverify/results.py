@@ -11,6 +11,9 @@ from milpverify.arrays import Floats
 Record: TypeAlias = dict[str, Any]
 """A result as plain JSON values. An infinite or absent number is None."""
 
+OCCASIONAL = ("parameters", "note", "classes", "interval", "robustness")
+"""Fields that only deformations have. A record leaves them out where they are None."""
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
@@ -33,10 +36,14 @@ class Result:
                 frozen.flags.writeable = False
                 object.__setattr__(self, name, frozen)
 
+    def fields(self) -> dict[str, Any]:
+        """The fields by name, in the order of a table's columns."""
+        return dict.fromkeys(self.leading) | vars(self)
+
     def record(self) -> Record:
         """The fields as values that `json.dumps` takes in strict mode."""
-        names = dict.fromkeys([*self.leading, *(item.name for item in fields(self))])
-        return {name: plain(getattr(self, name)) for name in names}
+        items = self.fields().items()
+        return {name: plain(value) for name, value in items if value is not None or name not in OCCASIONAL}
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -59,7 +66,7 @@ class SampleResult(Result):
     """
 
     row: int = 0
-    label: int | float | str | None = None
+    label: int | str | None = None
     predicted: int | str | None = None
     witness_label: int | str | None = None
     parameters: dict[str, float] | None = None
@@ -70,12 +77,17 @@ class SampleResult(Result):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Certificate(SampleResult):
-    """The answer of `certify`. In a sweep, `interval` is the part of the range that it speaks of."""
+    """The answer of `certify`.
+
+    In a sweep, `interval` is the part of the range that it speaks of, and `robustness` the share of the
+    correctly classified samples that hold there.
+    """
 
     leading = ("row", "label", "predicted", "status")
 
     status: Literal["holds", "violated", "unknown", "misclassified"]
     interval: tuple[float, float] | None = None
+    robustness: float | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -29,13 +29,6 @@ BAD_INPUT = 2
 INTERRUPTED = 130
 BROKEN_PIPE = 141
 
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMBA_NUM_THREADS",
-)
 NEGATIVE_VALUE = re.compile(r"-(\.?\d|inf|nan|[XY]_)", re.IGNORECASE)
 
 
@@ -87,9 +80,11 @@ def _dispatch(words: list[str]) -> int:
     parser = Parser(prog=f"milpverify {name}", description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
     args = parser.parse_intermixed_args(words[1:])
-    if getattr(args, "workers", None) and "numpy" not in sys.modules:
-        # BLAS starts its threads as it loads, so this cannot wait for the command.
-        os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(args.workers)))
+    if "numpy" not in sys.modules:
+        from milpverify.runs.pool import ONE_THREAD
+
+        # BLAS starts its threads as it loads. Workers are given theirs task by task.
+        os.environ.update(ONE_THREAD)
     status: int = command.run(args)
     return status
 

@@ -141,5 +141,13 @@ def keywords(args: argparse.Namespace, *kinds: type) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if getattr(args, name, None) is not None}
 
 
+def start_worker(args: argparse.Namespace) -> None:
+    """Call before any heavy import, so that a worker loads the search while this process reads files."""
+    if not getattr(args, "scheduler", None):
+        from milpverify.runs.pool import start_early
+
+        start_early()
+
+
 def _group(parser: argparse.ArgumentParser, title: str) -> Callable[..., argparse.Action]:
     return parser.add_argument_group(title).add_argument

@@ -62,7 +62,9 @@ class Table:
         widths = [width + 2 for width in self.widths.values()]
         while len(cells) > 1 and not cells[-1][0]:
             cells.pop()
-        parts = [(f"{text}  ".ljust(width), style) for (text, style), width in zip(cells, widths, strict=False)]
+        parts = [
+            (f"{text}  ".ljust(width), style) for (text, style), width in zip(cells, widths, strict=False)
+        ]
         _write([*parts[:-1], cells[-1]], sys.stdout)
 
 
@@ -128,6 +130,28 @@ def exit_status(records: Iterable[Record], args: argparse.Namespace) -> int:
     """Go through all of the records, and give 1 if `--fail-on` names any of them."""
     seen = {kind for record in records for kind in failures(record)}
     return int(not seen.isdisjoint(args.fail_on))
+
+
+def conclude(records: Iterable[Record], args: argparse.Namespace) -> int:
+    """Go through the records, print their summary (also after Ctrl-C), and give the exit status."""
+    from milpverify.runs.summary import Summary
+
+    summary, status = Summary(), 0
+
+    def show() -> None:
+        if summary.counts.total() > 1 and (not args.json or sys.stderr.isatty()):
+            for line in ("", *summary.lines()):
+                say(line, args)
+
+    try:
+        for record in records:
+            summary.add(record)
+            status |= exit_status([record], args)
+    except KeyboardInterrupt:
+        show()
+        raise
+    show()
+    return status
 
 
 @contextmanager

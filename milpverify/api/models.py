@@ -1,0 +1,24 @@
+"""Networks from wherever the user has them."""
+
+from os import PathLike, fspath
+from typing import TypeAlias
+
+from onnx import ModelProto
+
+from milpverify.api.options import FilePath
+from milpverify.errors import InputError
+from milpverify.formats.onnx import load_network
+from milpverify.network.model import Network
+
+Model: TypeAlias = Network | ModelProto | FilePath | bytes
+
+
+def load(model: Model) -> Network:
+    """Read an ONNX model from a path, bytes or a `ModelProto`. Load once, to ask many questions."""
+    if isinstance(model, Network):
+        return model
+    if not isinstance(model, str | PathLike | bytes | ModelProto):
+        raise InputError(
+            f"expected an ONNX model or its path, not a {type(model).__name__}; export it to ONNX"
+        )
+    return load_network(fspath(model) if isinstance(model, PathLike) else model)

@@ -1,0 +1,190 @@
+"""A question about samples, checked once and then asked of each."""
+
+from collections.abc import Mapping, Sized
+from dataclasses import dataclass, field
+from math import inf
+from os import PathLike, fspath
+from typing import Any, Literal
+
+import numpy as np
+
+from milpverify.api.choices import BALLS, RANGED_DEFORMATIONS, flag
+from milpverify.api.options import indices, number
+from milpverify.arrays import Bools, Floats
+from milpverify.contours.boxes import enclosing_box
+from milpverify.contours.deformations import DEFORMATION_COSTS, Deformation, Deformed
+from milpverify.contours.layout import Layout
+from milpverify.errors import InputError
+from milpverify.formats.tables import read_ranges, read_vector
+from milpverify.network import heads
+from milpverify.network.model import Network
+from milpverify.properties import Conjunction, Goal
+from milpverify.regions import COSTS, Region
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """Certify a region round each sample or, with a `cost`, find the cheapest attack within it.
+
+    Valid inputs lie in [low, high], and only those in `free` may change. `target` is a class's index,
+    and `conditions` are the texts of `--goal`.
+    """
+
+    network: Network
+    cost: str | None
+    balls: Mapping[Literal["linf", "l1", "l2", "l0"], float]
+    low: Floats
+    high: Floats
+    free: Bools
+    weights: Floats
+    target: int | None = None
+    conditions: tuple[str, ...] = ()
+    deformation: Deformation = Deformation()
+    box: bool = False
+    layout: Layout | None = None
+    _goals: dict[int | None, Goal] = field(default_factory=dict, repr=False)
+
+    @property
+    def deforms(self) -> bool:
+        return bool(self.deformation) or self.cost in DEFORMATION_COSTS
+
+    @property
+    def parametric(self) -> bool:
+        """Whether the search runs over a deformation's parameters, and not over the inputs."""
+        return self.deforms and not self.box
+
+    @property
+    def ranged(self) -> bool:
+        return bool(np.isfinite(self.low).any() or np.isfinite(self.high).any())
+
+    @property
+    def about_classes(self) -> bool:
+        return self.target is not None or not self.conditions
+
+    def goal(self, label: int | None) -> Goal:
+        """The violation for a sample of this class, on the model's real outputs."""
+        key = None if self.conditions or self.target is not None else label
+        if key not in self._goals:
+            self._goals[key] = self._state_goal(key)
+        return self._goals[key]
+
+    def _state_goal(self, label: int | None) -> Goal:
+        if label is not None:
+            return heads.untargeted(self.network, label)
+        goal = None if self.target is None else heads.targeted(self.network, self.target)
+        if not self.conditions and goal is not None:
+            return goal
+        from milpverify.formats.vnnlib import parse_goal
+
+        stated = parse_goal(self.conditions, self.network.outputs)
+        return stated if goal is None else tuple(_both(a, b) for a in goal for b in stated)
+
+    def region(self, x: Floats) -> Region:
+        """The inputs to search round x, unless the query is `parametric`."""
+        low, high = self._limits(x)
+        balls = dict(self.balls)
+        if self.deformation:
+            jitter = balls.pop("linf", 0.0) / self.weights
+            box_low, box_high = enclosing_box(x, self.layout or "xxyy", self.deformation)
+            low = np.where(self.free, np.maximum(low, box_low - jitter), x)
+            high = np.where(self.free, np.minimum(high, box_high + jitter), x)
+        region = Region(x, low, high, self.weights)
+        for norm, radius in balls.items():
+            region = region.within(norm, radius)
+        return region
+
+    def deformed(self, x: Floats) -> Deformed:
+        """The deformations of x to search, if the query is `parametric`."""
+        jitter = self.balls["linf"] / self.weights if self.balls.get("linf") else 0.0
+        return Deformed(x, self.layout or "xxyy", self.deformation, jitter, *self._limits(x))
+
+    def _limits(self, x: Floats) -> tuple[Floats, Floats]:
+        # Rounding to the model's type can put a sample on the edge of the range just outside it.
+        low, high = np.minimum(self.low, x), np.maximum(self.high, x)
+        return np.where(self.free, low, x), np.where(self.free, high, x)
+
+
+def _both(a: Conjunction, b: Conjunction) -> Conjunction:
+    return Conjunction(np.r_[a.outputs, b.outputs], np.r_[a.offset, b.offset], np.r_[a.strict, b.strict])
+
+
+def make_query(network: Network, cost: str | None, options: Mapping[str, Any]) -> Query:
+    """Check the `QueryOptions` against each other and the network. The layout waits for the samples."""
+    if cost is not None and cost not in COSTS and cost not in DEFORMATION_COSTS:
+        raise InputError(f"--minimize {cost} is no cost; use {', '.join([*COSTS, *DEFORMATION_COSTS])}")
+    size = network.inputs
+    free = np.zeros(size, bool)
+    free[indices("inputs", options.get("inputs", slice(None)), size, "inputs")] = True
+    conditions = options.get("goal", ())
+    query = Query(
+        network,
+        cost,
+        {name: number(name, options[name], below=inf) for name in BALLS if name in options},
+        *_input_range(options.get("input_range", (-inf, inf)), size),
+        free,
+        _weights(options.get("weights", 1.0), size),
+        target=heads.class_index(network, options["target"]) if "target" in options else None,
+        conditions=(conditions,) if isinstance(conditions, str) else tuple(conditions),
+        deformation=Deformation(**{name: options.get(name) for name in (*RANGED_DEFORMATIONS, "bend")}),
+        box=bool(options.get("box")),
+    )
+    _check_deformation(query)
+    _check_balls(query)
+    heads.lower_goal(network, query.goal(0))
+    return query
+
+
+def _check_deformation(query: Query) -> None:
+    if query.box and query.cost in DEFORMATION_COSTS:
+        raise InputError(f"--minimize {query.cost} measures the deformation itself, so it cannot take --box")
+    if query.box and not query.deformation:
+        raise InputError("--box encloses a deformation, but none is given: add one such as --rotate -3:3")
+    if query.parametric:
+        unfit = [flag(name) for name in query.balls if name != "linf"] + ["--inputs"] * (not query.free.all())
+        if unfit:
+            raise InputError(f"{unfit[0]} cannot restrict a deformation itself, only its box: add --box")
+
+
+def _check_balls(query: Query) -> None:
+    if query.cost is None and not query.balls and not query.deformation:
+        raise InputError("certify needs a region: --linf R, --l1 R, --l2 R, --l0 K or a deformation")
+    if query.balls.get("l0", 0) % 1:
+        raise InputError(f"--l0 counts inputs, so it must be a whole number, not {query.balls['l0']:g}")
+    counted = query.cost in COSTS and COSTS[query.cost].count
+    ranged = np.isfinite(query.low[query.free]).all() and np.isfinite(query.high[query.free]).all()
+    enclosed = bool(query.deformation) or set(query.balls) - {"l0"}
+    if (counted or "l0" in query.balls) and not (ranged or enclosed):
+        option = f"--minimize {query.cost}" if counted else "--l0"
+        raise InputError(f"{option} needs a finite --input-range LOW:HIGH, to bound the inputs that change")
+
+
+def _input_range(value: Any, size: int) -> tuple[Floats, Floats]:
+    if isinstance(value, str | PathLike):
+        return read_ranges(fspath(value), size)
+    if not isinstance(value, Sized) or len(value) != 2:
+        raise InputError("--input-range needs a pair (low, high) or a file")
+    low, high = (_per_input("input_range", end, size) for end in value)  # type: ignore[attr-defined]
+    for index in np.flatnonzero(~((low <= high) & (low < inf) & (high > -inf)))[:1]:
+        raise InputError(f"--input-range {low[index]:g}:{high[index]:g} is empty: write the lower end first")
+    return low, high
+
+
+def _weights(value: Any, size: int) -> Floats:
+    from_file = isinstance(value, str | PathLike)
+    weights = read_vector(value, size) if from_file else _per_input("weights", value, size)
+    for index in np.flatnonzero(~((weights > 0) & (weights < inf)))[:1]:
+        source = value if from_file else "--weights"
+        raise InputError(
+            f"{source}: weights must be positive and finite, but input {index} has {weights[index]}"
+        )
+    return weights
+
+
+def _per_input(option: str, value: Any, size: int) -> Floats:
+    try:
+        values = np.array(value, np.float64).ravel()
+    except (TypeError, ValueError):
+        raise InputError(f"{flag(option)} needs numbers") from None
+    if values.size not in (1, size):
+        raise InputError(f"{flag(option)} has {values.size} values, but the network has {size} inputs")
+    return values + np.zeros(size)

@@ -1,0 +1,127 @@
+"""The range of each output over a property's input set, exactly and by each relaxation."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from math import inf
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from milpverify.api.answer import prepare_network, reason_of
+from milpverify.api.choices import BOUND_METHODS
+from milpverify.api.options import FilePath, make_settings, time_limit
+from milpverify.arrays import Floats
+from milpverify.errors import InputError
+from milpverify.formats.vnnlib import read_property
+from milpverify.network.model import Network
+from milpverify.problem import TIMED_OUT, Outcome, Settings
+from milpverify.regions import Region
+from milpverify.results import OutputBounds, Record
+from milpverify.runs.execute import execute
+
+COUPLED = "a softmax ties the outputs together; this range follows from the exact ranges of the scores"
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Bounds on the scores by one method. An empty reason means that the range is exact."""
+
+    low: Floats
+    high: Floats
+    reasons: list[str]
+    seconds: float
+    unstable: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class BoundsJob:
+    """The `runs.job.Job` of `bounds`. A task is a method's name. Nothing is stored."""
+
+    network: Network
+    path: Path
+    seconds: float
+
+    def prepare(self) -> None:
+        from milpverify.search.solve import warm_up
+
+        warm_up()
+        prepare_network(self.network)
+
+    def solve(self, task: str, settings: Settings) -> Scores:
+        from milpverify.bounds.propagate import neuron_bounds
+        from milpverify.search.ranges import output_ranges
+
+        circuit, cases = self.network.circuit, read_property(self.path, self.network).input_cases()
+        started = time.monotonic()
+        if task not in BOUND_METHODS:
+            ranges = output_ranges(circuit, list(cases), settings)
+            low, high = np.array([(each.low, each.high) for each in ranges]).T
+            reasons = ["" if each.optimal else each.reason or TIMED_OUT for each in ranges]
+            return Scores(low, high, reasons, time.monotonic() - started)
+        low, high, unstable = np.full(circuit.outputs, inf), np.full(circuit.outputs, -inf), 0
+        for case in cases:
+            bounds = neuron_bounds(circuit, Region.box(case.low, case.high), task, settings.deadline)
+            low = np.minimum(low, bounds.low[-circuit.outputs :])
+            high = np.maximum(high, bounds.high[-circuit.outputs :])
+            unstable = max(unstable, int((circuit.relu & (bounds.low < 0) & (bounds.high > 0)).sum()))
+        low, high = np.where(np.isnan(low), -inf, low), np.where(np.isnan(high), inf, high)
+        reasons = [f"{task} is an incomplete method"] * circuit.outputs
+        return Scores(low, high, reasons, time.monotonic() - started, unstable)
+
+    def timeout(self, task: str) -> float:
+        return self.seconds
+
+    def salvage(self, task: str, outcome: Outcome, seconds: float) -> Scores:
+        endless = np.full(self.network.outputs, inf)
+        return Scores(-endless, endless, [reason_of(outcome)] * len(endless), seconds)
+
+    def key(self, task: str) -> int:
+        return 0
+
+    def record(self, task: str, result: Scores) -> Record:
+        return {}
+
+    def restore(self, task: str, record: Record) -> Scores:
+        return self.salvage(task, Outcome(), 0.0)
+
+
+def output_bounds(network: Network, vnnlib: FilePath, options: Mapping[str, Any]) -> list[OutputBounds]:
+    """The relaxations go first, and an exact method has the time that they leave."""
+    settings = make_settings("bounds", options)
+    job, method = BoundsJob(network, Path(vnnlib), time_limit(options)), settings.method
+    if next(read_property(job.path, network).input_cases(), None) is None:
+        raise InputError(f"{vnnlib}: no input meets its conditions, so the outputs have no range")
+    found: dict[str, Scores] = {}
+    for name in dict.fromkeys((method,) if method in BOUND_METHODS else (*BOUND_METHODS, method)):
+        left = replace(job, seconds=job.seconds - sum(scores.seconds for scores in found.values()))
+        if left.seconds <= 0:
+            found[name] = job.salvage(name, Outcome(reason=TIMED_OUT), 0.0)
+        else:
+            [found[name]] = execute(
+                left, [name], options.get("workers"), options.get("scheduler"), None, settings
+            )
+
+    low, high = through_head(
+        network,
+        np.max([scores.low for scores in found.values()], axis=0),
+        np.min([scores.high for scores in found.values()], axis=0),
+    )
+    relaxed = {
+        name: through_head(network, s.low, s.high) for name, s in found.items() if name in BOUND_METHODS
+    }
+    reasons = found[method].reasons
+    return [
+        OutputBounds(
+            status="bounded" if reason else "optimal",
+            output=index,
+            lower=float(low[index]),
+            upper=float(high[index]),
+            reason=reason or None,
+            seconds=sum(scores.seconds for scores in found.values()),
+            unstable=found[list(relaxed)[-1]].unstable,
+            relaxations={name: (float(a[index]), float(b[index])) for name, (a, b) in relaxed.items()},
+        )
+        for index, reason in enumerate(reasons)
+    ]
