@@ -14,8 +14,9 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 
+from milpverify.contours.conventions import Tracing
 from milpverify.contours.deformations import Deformation, Deformed
-from milpverify.contours.extraction import Tracing, extract_contour
+from milpverify.contours.extraction import extract_contour
 from milpverify.contours.layout import column_names
 
 HERE = Path(__file__).parent

@@ -167,6 +167,10 @@ class Deformed:
         return [name for name, (a, b) in self.ranges.items() if a < b]
 
     @cached_property
+    def jitters(self) -> bool:
+        return bool(np.any(self.jitter))
+
+    @cached_property
     def normals(self) -> Floats:
         """Unit normals by central differences, outward on a counter-clockwise contour."""
         tangents = np.roll(self.points, -1, axis=0) - np.roll(self.points, 1, axis=0)
@@ -179,6 +183,23 @@ class Deformed:
         count, modes = len(self.points), (self.deformation.bend or (0,))[0]
         phases = 2 * np.pi * (np.outer(np.arange(1, modes + 1), np.arange(count)) % count) / count
         return np.stack([np.cos(phases), np.sin(phases)], axis=1).reshape(-1, count)
+
+    @cached_property
+    def size(self) -> float:
+        """The sample's largest coordinate, or 1 for a contour that is all at the origin."""
+        return float(np.abs(self.points).max()) or 1.0
+
+    def unit(self, name: str) -> float:
+        """The change of a parameter that moves the contour by about its own size."""
+        if name.startswith("perspective"):
+            return 1 / self.size
+        return (
+            self.size if name.startswith(("translate", "bend")) else 180 / np.pi if name == "rotate" else 1.0
+        )
+
+    def far(self, name: str) -> float:
+        """A round value of a parameter at which float32 all but loses the contour's shape."""
+        return 10.0 ** round(np.log10(self.unit(name)) + 6)
 
     def named(self, parameters: Floats) -> dict[str, float]:
         return dict(zip(self.ranges, (parameters + 0.0).tolist(), strict=True))

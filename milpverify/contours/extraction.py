@@ -1,56 +1,18 @@
 """From an image to its outer contour, resampled by arc length and normalised."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from milpverify.arrays import Floats
-from milpverify.contours.layout import LAYOUTS, Layout, to_flat
+from milpverify.contours.conventions import Tracing
+from milpverify.contours.layout import to_flat
 from milpverify.errors import InputError
 
-CHOICES = {
-    "centre": ("mean", "area", "box", "image", "none"),
-    "normalise": ("radius", "rms", "box", "length", "image", "none"),
-    "start": ("top-left", "top", "bottom", "left", "right", "farthest"),
-    "direction": ("ccw", "cw"),
-    "y_axis": ("up", "down"),
-    "layout": LAYOUTS,
-    "foreground": ("auto", "dark", "light"),
-}
-MOST_POINTS = 100_000
 # Which way each start point lies, as the image is seen.
 HEADINGS = {"top-left": (-1, 1), "top": (0, 1), "bottom": (0, -1), "left": (-1, 0), "right": (1, 0)}
 LUMA = np.array([0.299, 0.587, 0.114])
-
-
-@dataclass(frozen=True)
-class Tracing:
-    """The conventions that a network was trained with. `CHOICES` lists each one's values.
-
-    `start` and `direction` are as the image is seen, whichever way y points. `threshold` is the share
-    of the way from the darkest pixel to the lightest; by default Otsu's method picks it.
-    """
-
-    points: int = 120
-    centre: str = "mean"
-    normalise: str = "radius"
-    start: str = "top-left"
-    direction: str = "ccw"
-    y_axis: str = "up"
-    layout: Layout = "xxyy"
-    foreground: str = "auto"
-    threshold: float | None = None
-
-    def __post_init__(self) -> None:
-        if not 3 <= self.points <= MOST_POINTS:
-            raise InputError(f"--points must be from 3 to {MOST_POINTS:,}, not {self.points}")
-        if self.threshold is not None and not 0 < self.threshold < 1:
-            raise InputError(f"--threshold must lie between 0 and 1, not {self.threshold:g}")
-        for name, choices in CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise InputError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
 
 
 def extract_contour(image: NDArray[Any], tracing: Tracing | None = None, name: str = "image") -> Floats:

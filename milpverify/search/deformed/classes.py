@@ -1,0 +1,62 @@
+"""The class that is predicted at every value of one parameter."""
+
+import time
+from dataclasses import replace
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from milpverify.arrays import Floats, Ints
+from milpverify.contours.deformations import DEFORMATION_COSTS, Deformed
+from milpverify.network.heads import class_labels, class_scores
+from milpverify.network.model import Network
+from milpverify.search.deformed.curve import Leg, evaluate, is_traceable, least, legs, refine
+
+
+def class_intervals(
+    network: Network, region: Deformed, cost: str | None = None, deadline: float = inf
+) -> list[dict[str, Any]] | None:
+    """Ascending intervals {"low", "high", "class"} of the one parameter that varies, exact up to rounding.
+
+    For the cost `rotation` they cover the circle from -180 to 180. An unlimited range ends at
+    `Deformed.far`. None if there is no single such parameter, if there are no classes, or at the deadline.
+    """
+    if cost == "rotation":
+        region = replace(region, deformation=replace(region.deformation, rotate=None))
+    region = replace(region, unlimited=DEFORMATION_COSTS.get(cost or "", ()))
+    labels = class_labels(network)
+    if not is_traceable(region) or len(labels) < 2:
+        return None
+    (name,) = region.free
+    index, far = list(region.ranges).index(name), region.far(name)
+    nearest, sides = float(region.nearest[index]), []
+    for end in np.nan_to_num(region.ends[:, index], posinf=far, neginf=-far).tolist():
+        found = []
+        for leg in legs(network.circuit, region, nearest, end) if end != nearest else ():
+            if time.monotonic() > deadline:
+                return None
+            found += zip(*(part.tolist() for part in _winners(network, leg)), strict=True)
+        sides.append(found)
+    intervals: list[dict[str, Any]] = []
+    for start, stop, winner in sides[0][::-1] + sides[1]:
+        if intervals and intervals[-1]["class"] == labels[winner]:
+            intervals[-1]["high"] = max(start, stop)
+        elif start != stop:
+            intervals.append({"low": min(start, stop), "high": max(start, stop), "class": labels[winner]})
+    return intervals
+
+
+def _winners(network: Network, leg: Leg) -> tuple[Floats, Floats, Ints]:
+    """Where each run of one class starts and stops, and the class."""
+    knots, scores = leg.pieces.knots, class_scores(network, leg.pieces.outputs, leg.unit)
+    contends = -least(-scores, knots) >= least(scores, knots).max(axis=1, keepdims=True)
+    shared = np.flatnonzero(contends.sum(axis=1) > 1)
+    pairs = [(p, *np.flatnonzero(contends[p])[list(np.triu_indices(contends[p].sum(), 1))]) for p in shared]
+    pieces = np.concatenate([np.zeros(0, int), *(np.full(len(a), p) for p, a, _ in pairs)])
+    gaps = np.concatenate([np.zeros((0, 3)), *((scores[p][:, a] - scores[p][:, b]).T for p, a, b in pairs)])
+    cuts, middles, owners = refine(knots, pieces, gaps)
+    winners = evaluate(scores[owners], middles).argmax(axis=1)
+    firsts = np.flatnonzero(np.diff(winners, prepend=-1))
+    edges = leg.parameter(cuts[np.r_[firsts, -1]])
+    return edges[:-1], edges[1:], winners[firsts]

@@ -1,0 +1,156 @@
+"""Which search answers which question about a deformation.
+
+The tracer needs none of the ordinary search's kernels, so they are imported only where they are used.
+"""
+
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+
+from milpverify.arrays import Floats
+from milpverify.contours.boxes import enclosing_box
+from milpverify.contours.deformations import DEFORMATION_COSTS, Deformation, Deformed
+from milpverify.contours.intervals import Interval
+from milpverify.contours.lifting import Lift
+from milpverify.errors import InputError
+from milpverify.network.model import Network
+from milpverify.problem import Outcome, Problem, Settings
+from milpverify.properties import Goal
+from milpverify.regions import COSTS
+from milpverify.search.deformed.costs import Objective, ParameterCost, StepCost
+from milpverify.search.deformed.curve import is_traceable, legs
+from milpverify.search.deformed.lifted import Linear
+from milpverify.search.deformed.question import Question
+from milpverify.search.deformed.trace import BLURRED, Tracer
+
+GROWTH = 32
+
+
+def prepare(network: Network) -> None:
+    """Load the tracer's kernel and lay the network out for it, so that no query pays for that."""
+    region = Deformed(np.zeros(network.inputs), "xxyy", Deformation(scale=(0, 1)))
+    next(legs(network.circuit, region, 1, 1))
+
+
+def decide_deformed(network: Network, region: Deformed, stated: Goal, settings: Settings) -> Outcome:
+    """A deformation that meets the goal, with its parameters, or a proof that there is none."""
+    question = _question(network, region, stated)
+    if settings.method != "exact":
+        return _decide_linear(Linear(question, f"--method {settings.method}"), settings)
+    if is_traceable(region) and (outcome := Tracer(question, settings).decide()).reason != BLURRED:
+        return outcome
+    from milpverify.search.deformed.split import Splitter, has_many_dimensions
+
+    if has_many_dimensions(question) and Lift(region, region.nearest).is_linear:
+        return _decide_linear(Linear(question, ""), settings)
+    return Splitter(question, Interval(*region.ends), settings, None).run()
+
+
+def minimize_deformed(
+    network: Network,
+    region: Deformed,
+    stated: Goal,
+    cost: str,
+    settings: Settings,
+    weights: Floats | None = None,
+) -> Outcome:
+    """The cheapest deformation that meets the goal, under a deformation's cost or a norm of the step."""
+    region = replace(region, unlimited=DEFORMATION_COSTS.get(cost, ()))
+    question = _question(network, region, stated)
+    if cost not in DEFORMATION_COSTS:
+        if settings.method != "exact" or region.jitters:
+            obstacle = "--linf jitter" if region.jitters else f"--method {settings.method}"
+            raise InputError(
+                f"--minimize {cost} with {obstacle} searches only a deformation's box: add --box"
+            )
+        return _split(question, StepCost(question, cost, weights), settings)
+    objective = ParameterCost(question, cost)
+    if settings.method != "exact":
+        from milpverify.search.solve import minimize
+
+        linear = _costed(question, cost, f"--method {settings.method}")
+        norm = COSTS["l2" if len(region.free) > 1 else "linf"]
+        return linear.restate(minimize(linear.problem, norm, _restating(linear, settings)))
+    traceable = is_traceable(region) and tuple(region.free) == DEFORMATION_COSTS[cost]
+    if traceable and (outcome := Tracer(question, settings).minimize(objective)).reason != BLURRED:
+        return outcome
+    return _split(question, objective, settings)
+
+
+def linear_problem(network: Network, region: Deformed, stated: Goal, cost: str | None = None) -> Problem:
+    """The problem whose inputs are the free parameters and then any jitter, if the deformation is linear.
+
+    With a deformation's `cost`, that is the distance from the centre of the problem's region.
+    """
+    if cost is None:
+        return Linear(_question(network, region, stated), "export").problem
+    if cost not in DEFORMATION_COSTS:
+        raise InputError(f"export takes --minimize {cost} only over a deformation's box: add --box")
+    region = replace(region, unlimited=DEFORMATION_COSTS[cost])
+    return _costed(_question(network, region, stated), cost, "export").problem
+
+
+def _question(network: Network, region: Deformed, stated: Goal) -> Question:
+    if region.deformation.perspective:
+        _check_pole(region)
+    return Question(network, region, stated)
+
+
+def _check_pole(region: Deformed) -> None:
+    ranges = {name: region.ranges[name] for name in region.unlimited}
+    if not np.isfinite(list(ranges.values())).all():
+        raise InputError(
+            "--perspective reaches its pole unless the minimised deformation has a range: give one"
+        )
+    enclosing_box(region.sample, region.layout, replace(region.deformation, **ranges))  # type: ignore[arg-type]
+
+
+def _costed(question: Question, cost: str, needed_by: str) -> Linear:
+    """The linear problem, if its inputs are just what the cost measures."""
+    region = question.region
+    if cost == "rotation" or region.jitters or tuple(region.free) != DEFORMATION_COSTS[cost]:
+        raise InputError(
+            f"{needed_by} can minimise a shift, scale or shear only, with nothing else varying; "
+            f"--minimize {cost} here needs `attack --method exact`"
+        )
+    return Linear(question, needed_by)
+
+
+def _restating(linear: Linear, settings: Settings) -> Settings:
+    return replace(settings, progress=lambda outcome: settings.progress(linear.restate(outcome)))
+
+
+def _decide_linear(linear: Linear, settings: Settings) -> Outcome:
+    from milpverify.search.solve import decide
+
+    return linear.restate(decide(linear.problem, _restating(linear, settings)))
+
+
+def _split(question: Question, objective: Objective, settings: Settings) -> Outcome:
+    """Minimise over ever larger parts of an unlimited range, so that cells near the identity stay small."""
+    from milpverify.search.deformed.split import Splitter
+
+    region = question.region
+    if np.isfinite(region.ends).all():
+        return Splitter(question, Interval(*region.ends), settings, objective).run()
+    reach, known = region.unit(region.unlimited[0]), Outcome()
+
+    def capped(outcome: Outcome) -> Outcome:
+        lower = min(max(outcome.lower, known.lower), reach)
+        return replace(outcome, lower=lower, effort=known.effort + outcome.effort)
+
+    partial = replace(settings, progress=lambda outcome: settings.progress(capped(outcome)))
+    while True:
+        ends = np.where(np.isfinite(region.ends), region.ends, region.nearest + np.outer([-1, 1], [reach]))
+        known = capped(Splitter(question, Interval(*ends), partial, objective, known).run())
+        if not known.proved or known.upper <= reach:
+            return known
+        if known.witness is None and reach >= region.far(region.unlimited[0]):
+            break
+        reach = min(GROWTH * reach, known.upper)
+    if Lift(region, region.nearest).is_linear:
+        outcome = _decide_linear(Linear(question, ""), replace(settings, progress=Settings.progress))
+        if outcome.proved and outcome.witness is None:
+            return replace(known, lower=inf)
+    return replace(known, proved=False, reason=f"no attack costs less than {reach:g}; more is not proved")
