@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
-import networkx as nx
 import numpy as np
 from scipy import sparse
 
 from milpverify.arrays import Floats, Ints, Sparse
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +22,7 @@ class Input:
 class Affine:
     """y = weights @ (the sources, joined in order) + bias. Sums and concatenations are this too."""
 
-    weights: Sparse
+    weights: Floats | Sparse
     bias: Floats
 
 
@@ -41,43 +43,58 @@ Operation: TypeAlias = Input | Affine | Relu | Max
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """An operation, the nodes that it reads, its number of values, and its name in the model file."""
+    """An operation, the nodes that it reads, its number of values, and its name and kind in the file."""
 
     operation: Operation
     sources: tuple[int, ...]
     size: int
     name: str
+    kind: str
 
 
 class Graph:
     """Nodes are numbered in topological order. Node 0 is the input; `output` names the result."""
 
     def __init__(self, inputs: int) -> None:
-        self.dag: nx.DiGraph[int] = nx.DiGraph()
+        self.nodes = [Node(Input(), (), inputs, "input", "Input")]
         self.output = 0
-        self._add(Input(), (), inputs, "input")
 
     def __getitem__(self, index: int) -> Node:
-        node: Node = self.dag.nodes[index]["node"]
-        return node
+        return self.nodes[index]
 
-    def affine(self, sources: Sequence[int], weights: Floats | Sparse, bias: Floats, name: str = "") -> int:
-        matrix = sparse.csr_array(weights, dtype=np.float64)
-        return self._add(Affine(matrix, np.asarray(bias, np.float64)), tuple(sources), matrix.shape[0], name)
+    @property
+    def dag(self) -> "nx.DiGraph[int]":
+        """The live nodes as a networkx graph, each with its `Node` in the attribute "node"."""
+        import networkx as nx  # Importing it takes longer than an easy query does.
 
-    def relu(self, source: int, name: str = "") -> int:
-        return self._add(Relu(), (source,), self[source].size, name)
+        dag: nx.DiGraph[int] = nx.DiGraph()
+        for index, node in self.live():
+            dag.add_node(index, node=node)
+            dag.add_edges_from((source, index) for source in node.sources)
+        return dag
 
-    def max(self, source: int, windows: Ints, name: str = "") -> int:
-        return self._add(Max(np.asarray(windows)), (source,), len(windows), name)
+    def affine(
+        self, sources: Sequence[int], weights: Floats | Sparse, bias: Floats, name: str = "", kind: str = ""
+    ) -> int:
+        convert = sparse.csr_array if sparse.issparse(weights) else np.asarray
+        operation = Affine(convert(weights, dtype=np.float64), np.asarray(bias, np.float64))
+        return self._add(Node(operation, tuple(sources), len(bias), name, kind or "Affine"))
+
+    def relu(self, source: int, name: str = "", kind: str = "") -> int:
+        return self._add(Node(Relu(), (source,), self[source].size, name, kind or "Relu"))
+
+    def max(self, source: int, windows: Ints, name: str = "", kind: str = "") -> int:
+        return self._add(Node(Max(np.asarray(windows)), (source,), len(windows), name, kind or "Max"))
 
     def live(self) -> Iterator[tuple[int, Node]]:
         """The input and the nodes that the output depends on, in topological order."""
-        for index in sorted(nx.ancestors(self.dag, self.output) | {0, self.output}):
-            yield index, self[index]
+        needed = {0, self.output}
+        for index in range(self.output, 0, -1):
+            if index in needed:
+                needed.update(self[index].sources)
+        return ((index, self[index]) for index in sorted(needed))
 
-    def _add(self, operation: Operation, sources: tuple[int, ...], size: int, name: str) -> int:
-        index = self.output = len(self.dag)
-        self.dag.add_node(index, node=Node(operation, sources, size, name))
-        self.dag.add_edges_from((source, index) for source in sources)
-        return index
+    def _add(self, node: Node) -> int:
+        self.output = len(self.nodes)
+        self.nodes.append(node)
+        return self.output

@@ -1,5 +1,6 @@
 """From the DAG to the circuit: affine chains are multiplied out and each max becomes a tournament."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -9,36 +10,92 @@ from milpverify.arrays import Floats, Ints, Sparse
 from milpverify.network.circuit import Circuit
 from milpverify.network.graph import Affine, Graph, Max, Relu
 
+# A product of fewer entries than this costs later passes less than one more layer would.
+SMALL_PRODUCT = 500_000
+
 
 class _Expression(NamedTuple):
-    """weights @ values + bias."""
+    """weights @ values[columns] + bias, or values[columns] itself where `weights` is None.
 
-    weights: Sparse
+    `merged` says that several branches of the graph meet in it.
+    """
+
+    weights: Floats | Sparse | None
+    columns: Ints
     bias: Floats
+    merged: bool = False
+
+
+def _read(values: Ints) -> _Expression:
+    return _Expression(None, values, np.zeros(len(values)))
+
+
+def _pairs(first: Ints, second: Ints, sign: float) -> _Expression:
+    """values[first] + sign * values[second]."""
+    size = len(first)
+    entries = np.tile([1.0, sign], size), np.arange(2 * size), np.arange(0, 2 * size + 1, 2)
+    weights = sparse.csr_array(entries, shape=(size, 2 * size))
+    return _Expression(weights, np.column_stack([first, second]).ravel(), np.zeros(size))
+
+
+def _entries(z: _Expression) -> tuple[Floats, Ints, Ints]:
+    """The weights row after row, the index of the value that each multiplies, and the length of each row."""
+    size = len(z.bias)
+    if z.weights is None:
+        return np.ones(size), z.columns, np.ones(size, int)
+    if isinstance(z.weights, np.ndarray):
+        return z.weights.ravel(), np.tile(z.columns, size), np.full(size, len(z.columns))
+    return z.weights.data, z.columns[z.weights.indices], np.diff(z.weights.indptr)
+
+
+def _fills_in(outer: Floats | Sparse, inner: Floats | Sparse) -> bool:
+    """Whether the product may have many more entries than its two factors."""
+    entries = outer.shape[0] * inner.shape[1]
+    if not isinstance(outer, np.ndarray):
+        entries = min(entries, outer.size * inner.size / inner.shape[0])
+    return bool(entries > max(SMALL_PRODUCT, 2 * (outer.size + inner.size)))
 
 
 class _Builder:
-    def __init__(self, inputs: int, width: int) -> None:
-        self.inputs, self.width, self.count = inputs, width, inputs
+    def __init__(self, inputs: int) -> None:
+        self.inputs = self.count = inputs
         self.layers: list[tuple[_Expression, bool, Ints]] = []
-
-    def read(self, values: Ints) -> _Expression:
-        size = len(values)
-        rows = sparse.csr_array((np.ones(size), values, np.arange(size + 1)), shape=(size, self.width))
-        return _Expression(rows, np.zeros(size))
+        self.known = {0: _read(np.arange(inputs, dtype=np.int32))}
 
     def layer(self, z: _Expression, relu: bool, rivals: Ints | None = None) -> Ints:
         """Append a layer, and return the indices of its values."""
         size = len(z.bias)
         self.layers.append((z, relu, np.full((size, 2), -1) if rivals is None else rivals))
         self.count += size
-        return np.arange(self.count - size, self.count)
+        return np.arange(self.count - size, self.count, dtype=np.int32)
 
-    def values_of(self, z: _Expression) -> Ints:
-        """Indices of values that equal z, adding a linear layer unless z only reorders values."""
-        if (np.diff(z.weights.indptr) == 1).all() and (z.weights.data == 1).all() and not z.bias.any():
-            return np.asarray(z.weights.indices)
-        return self.layer(z, relu=False)
+    def values_of(self, node: int) -> Ints:
+        """Indices of values that equal a node's, adding a linear layer unless it only reorders values."""
+        z = self.known[node]
+        weights, values, lengths = _entries(z)
+        if (lengths != 1).any() or (weights != 1).any() or z.bias.any():
+            values = self.layer(z, relu=False)
+        self.known[node] = _read(values)
+        return values
+
+    def times(self, weights: Floats | Sparse, node: int) -> _Expression:
+        inner = self.known[node].weights
+        if inner is not None and _fills_in(weights, inner):
+            self.values_of(node)
+        z = self.known[node]
+        if z.weights is None:
+            return _Expression(weights, z.columns, np.zeros(weights.shape[0]))
+        return _Expression(weights @ z.weights, z.columns, weights @ z.bias, z.merged)
+
+    def affine(self, operation: Affine, sources: tuple[int, ...]) -> _Expression:
+        if len(sources) == 1:
+            z = self.times(operation.weights, sources[0])
+            return z._replace(bias=z.bias + operation.bias)
+        ends = np.cumsum([0, *(len(self.known[source].bias) for source in sources)])
+        parts = [self.times(operation.weights[:, ends[k] : ends[k + 1]], s) for k, s in enumerate(sources)]
+        weights = sparse.hstack([sparse.csr_array(z.weights) for z in parts], format="csr")
+        bias = sum((z.bias for z in parts), operation.bias)
+        return _Expression(weights, np.concatenate([z.columns for z in parts]), bias, merged=True)
 
     def tournament(self, players: Ints) -> Ints:
         """The largest value of each row of indices, by rounds of max(a, b) = b + relu(a - b)."""
@@ -48,19 +105,19 @@ class _Builder:
             players = np.maximum(left, right)
             match = (left >= 0) & (right >= 0) & (left != right)
             if match.any():
-                a, b = self.read(left[match]), self.read(right[match])
-                lead = self.read(self.layer(_Expression(a.weights - b.weights, a.bias), relu=True))
-                rivals = np.column_stack([left[match], right[match]])
-                players[match] = self.layer(_Expression(b.weights + lead.weights, b.bias), False, rivals)
+                a, b = left[match], right[match]
+                lead = self.layer(_pairs(a, b, -1), relu=True)
+                players[match] = self.layer(_pairs(b, lead, 1), False, np.column_stack([a, b]))
         return players[:, 0]
 
     def circuit(self) -> Circuit:
         expressions, relu, rivals = zip(*self.layers, strict=True)
         sizes = [len(z.bias) for z in expressions]
-        weights = sparse.vstack([z.weights for z in expressions], format="csr")
-        weights.resize((sum(sizes), self.count))
+        data, columns, lengths = map(np.concatenate, zip(*map(_entries, expressions), strict=True))
+        rows = np.r_[0, np.cumsum(lengths)].astype(np.int32)
+        weights = sparse.csr_array((data, columns, rows), shape=(sum(sizes), self.count))
+        weights.sum_duplicates()
         weights.eliminate_zeros()
-        weights.sort_indices()
         bias = np.concatenate([z.bias for z in expressions])
         starts = np.cumsum([0, *sizes])
         return Circuit(self.inputs, weights, bias, np.repeat(relu, sizes), starts, np.vstack(rivals))
@@ -69,26 +126,20 @@ class _Builder:
 def lower(graph: Graph) -> Circuit:
     """The circuit that computes the graph's output."""
     nodes = dict(graph.live())
-    windows = sum(node.operation.windows.size for node in nodes.values() if isinstance(node.operation, Max))
-    build = _Builder(graph[0].size, 3 * sum(node.size for node in nodes.values()) + 2 * windows)
-    readers: dict[int, int] = dict.fromkeys(nodes, 0)
-    for node in nodes.values():
-        for source in node.sources:
-            readers[source] += 1
-    known = {0: build.read(np.arange(build.inputs))}
+    readers = Counter(source for node in nodes.values() for source in node.sources)
+    build = _Builder(graph[0].size)
     for index, node in nodes.items():
-        operation, sources = node.operation, [known[source] for source in node.sources]
+        operation = node.operation
         if isinstance(operation, Affine):
-            joined = sparse.vstack([z.weights for z in sources], "csr") if sources[1:] else sources[0].weights
-            bias = operation.weights @ np.concatenate([z.bias for z in sources]) + operation.bias
-            known[index] = _Expression(operation.weights @ joined, bias)
-            if len(sources) > 1 and readers[index] > 1:
+            build.known[index] = build.affine(operation, node.sources)
+            if build.known[index].merged and readers[index] > 1:
                 # A residual stream gets neurons of its own, or its rows would grow with every block.
-                known[index] = build.read(build.values_of(known[index]))
+                build.values_of(index)
         elif isinstance(operation, Relu):
-            known[index] = build.read(build.layer(sources[0], relu=True))
+            build.known[index] = _read(build.layer(build.known[node.sources[0]], relu=True))
         elif isinstance(operation, Max):
-            players = np.where(operation.windows < 0, -1, build.values_of(sources[0])[operation.windows])
-            known[index] = build.read(build.tournament(players))
-    build.layer(known[graph.output], relu=False)
+            values = build.values_of(node.sources[0])
+            players = np.where(operation.windows < 0, -1, values[operation.windows])
+            build.known[index] = _read(build.tournament(players))
+    build.layer(build.known[graph.output], relu=False)
     return build.circuit()

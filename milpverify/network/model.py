@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,8 +10,20 @@ from milpverify.network.circuit import Circuit
 from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
 
-Head: TypeAlias = Literal["identity", "softmax", "log_softmax", "sigmoid", "sigmoid_pair", "monotone"]
+Head: TypeAlias = Literal[
+    "identity", "softmax", "log_softmax", "sigmoid", "sigmoid_pair", "sigmoid_shares", "tanh"
+]
+"""A `sigmoid_pair` has the scores (-z, z); `sigmoid_shares` are sigmoids divided by their sum."""
+
 Label: TypeAlias = int | str
+
+
+class Feed(NamedTuple):
+    """One input of the model file, with its batch axis."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +32,9 @@ class Network:
 
     `onnx` is the serialised model with its weights inside, and `output_name` the tensor in it that
     holds the outputs. `input_shapes` are those of one item, without a batch axis. `class_names`
-    is empty where the model names no classes.
+    is empty where the model names no classes. A model with a fixed `batch` is fed that many copies
+    of a point. `epsilon` is the relative precision of the coarsest type that the model computes in.
+    `joined` says that the outputs are several tensors end to end, and so are no class scores.
     """
 
     name: str
@@ -31,6 +45,10 @@ class Network:
     class_names: tuple[Label, ...]
     onnx: bytes = field(repr=False)
     output_name: str
+    feeds: tuple[Feed, ...]
+    batch: int
+    epsilon: float
+    joined: bool
 
     @cached_property
     def circuit(self) -> Circuit:

@@ -1,0 +1,105 @@
+"""From a file to a model with all of its weights inside."""
+
+import gzip
+import zlib
+from collections.abc import Iterable, Iterator
+from io import BytesIO
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+
+from milpverify.formats.onnx.limits import MAX_BYTES, Refusal, check
+
+_GZIP_MAGIC = b"\x1f\x8b"
+_CHUNK = 2**24
+
+
+def read_model(source: Path | bytes | ModelProto) -> ModelProto:
+    """A copy of the model that refers to no other file."""
+    model = ModelProto()
+    try:
+        if isinstance(source, ModelProto):
+            model.CopyFrom(source)
+        else:
+            model.ParseFromString(_contents(source))
+    except (DecodeError, EOFError, zlib.error, gzip.BadGzipFile):
+        raise Refusal("not an ONNX model, or a truncated one") from None
+    except OSError as error:
+        raise Refusal(f"cannot be read: {error.strerror}") from None
+    if not model.graph.output or not model.opset_import:
+        raise Refusal("not an ONNX model, or a truncated one")
+    room = MAX_BYTES - model.ByteSize()
+    for tensor in _model_tensors(model):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            if not isinstance(source, Path):
+                raise Refusal("its weights are in another file: pass the model's path")
+            room -= _embed(tensor, source.parent, room)
+    return model
+
+
+def _contents(source: Path | bytes) -> bytes:
+    with source.open("rb") if isinstance(source, Path) else BytesIO(source) as file:
+        packed = file.read(2) == _GZIP_MAGIC
+        file.seek(0)
+        stream = gzip.GzipFile(fileobj=file) if packed else file
+        chunks: list[bytes] = []
+        while chunk := stream.read(_CHUNK):
+            chunks.append(chunk)
+            check(sum(map(len, chunks)), MAX_BYTES, "bytes")
+        return b"".join(chunks)
+
+
+def _embed(tensor: TensorProto, folder: Path, room: int) -> int:
+    """Read a tensor's external data into it, and return the number of bytes."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    try:
+        path = (folder / location).resolve()
+        direct = not Path(location).is_absolute() and ".." not in Path(location).parts
+        if not direct or not path.is_relative_to(folder.resolve()):
+            raise Refusal(f"its weights file {location!r} is outside the model's folder")
+        if not path.is_file():
+            raise Refusal(f"its weights file {location!r} is missing from the model's folder")
+        size, offset = path.stat().st_size, int(entries.get("offset", 0))
+        length = int(entries.get("length", size - offset))
+        if not 0 <= offset <= offset + length <= size:
+            raise Refusal(f"its weights file {location!r} is truncated")
+        check(MAX_BYTES - room + length, MAX_BYTES, "bytes")
+        with path.open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(length)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise Refusal(f"its weights file {location!r} cannot be read: {error}") from None
+    tensor.data_location = TensorProto.DEFAULT
+    del tensor.external_data[:]
+    return length
+
+
+def _model_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    yield from _graph_tensors(model.graph)
+    for function in model.functions:
+        yield from _node_tensors(function.node)
+        for attribute in function.attribute_proto:
+            yield from _attribute_tensors(attribute)
+
+
+def _graph_tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for tensor in graph.sparse_initializer:
+        yield from (tensor.values, tensor.indices)
+    yield from _node_tensors(graph.node)
+
+
+def _node_tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+    for node in nodes:
+        for attribute in node.attribute:
+            yield from _attribute_tensors(attribute)
+
+
+def _attribute_tensors(attribute: AttributeProto) -> Iterator[TensorProto]:
+    yield from (attribute.t, *attribute.tensors)
+    for tensor in (attribute.sparse_tensor, *attribute.sparse_tensors):
+        yield from (tensor.values, tensor.indices)
+    for graph in (attribute.g, *attribute.graphs):
+        yield from _graph_tensors(graph)

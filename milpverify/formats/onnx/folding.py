@@ -1,0 +1,106 @@
+"""Operators on constants. The common ones are computed here, and all others by onnxruntime."""
+
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, defs, helper, numpy_helper, shape_inference
+
+from milpverify.formats.onnx.calls import Call, operator
+from milpverify.formats.onnx.limits import Refusal, check_shape
+from milpverify.formats.onnx.tape import Array, Variable
+from milpverify.witness.runtime import open_session
+
+IR_VERSION = 10
+"""The newest file format that every supported onnxruntime reads."""
+
+FLOAT_TYPES = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
+
+_RANDOM = {
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+}
+
+# The size of their result depends on the data, and is at most a few times that of their input.
+_SELECTING = {"Compress", "NonZero", "Unique"}
+
+# Shape inference reads the inputs that can be shapes, scales or counts.
+_SHORT = 64
+
+
+def evaluate(call: Call, inputs: list[Array | None], kind: str = "", **attributes: Any) -> tuple[Array, ...]:
+    """Run the call's node, or a node of another kind, on constants in onnxruntime."""
+    if call.kind in _RANDOM:
+        raise Refusal("it is random")
+    names = ["" if value is None else f"in{k}" for k, value in enumerate(inputs)]
+    feeds = {name: np.asarray(value, order="C") for name, value in zip(names, inputs, strict=True) if name}
+    outputs = [f"out{k}" for k in range(len(call.node.output))]
+    node = helper.make_node(kind or call.kind, names, outputs, domain=call.node.domain, **attributes)
+    if not kind:
+        node.attribute.extend(call.node.attribute)
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+        for name, value in feeds.items()
+    ]
+    opsets = [helper.make_opsetid(*item) for item in call.opsets.items()]
+    results = shape_inference.infer_node_outputs(
+        defs.get_schema(node.op_type, call.opsets.get(node.domain, call.opset), node.domain),
+        node,
+        {value.name: value.type for value in declared},
+        {name: numpy_helper.from_array(value) for name, value in feeds.items() if value.size <= _SHORT},
+        opset_imports=opsets,
+    )
+    for name in outputs:
+        result = results[name].tensor_type
+        known = result.HasField("shape") and all(dim.HasField("dim_value") for dim in result.shape.dim)
+        if not known and node.op_type not in _SELECTING:
+            raise Refusal("the size of its result cannot be told in advance")
+        check_shape(dim.dim_value for dim in result.shape.dim)
+    graph = helper.make_graph(
+        [node], "fold", declared, list(map(helper.make_empty_tensor_value_info, outputs))
+    )
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
+    return tuple(open_session(model.SerializeToString()).run(None, feeds))
+
+
+@operator("Constant", folds=True)
+def _constant(call: Call) -> Array:
+    ((name, value),) = call.attributes.items()
+    return np.asarray(value, np.float32 if name.startswith("value_float") else None)
+
+
+@operator("ConstantOfShape", folds=True)
+def _constant_of_shape(call: Call) -> Array:
+    value = call.get("value", np.zeros(1, np.float32))
+    return np.full(check_shape(call.constant(0)), value.reshape(()))
+
+
+@operator("Shape", folds=True)
+def _shape(call: Call) -> Array:
+    return np.array(call.tensor().shape[call.get("start", 0) : call.get("end")], np.int64)
+
+
+@operator("Size", folds=True)
+def _size(call: Call) -> Array:
+    return np.array(call.tensor().size, np.int64)
+
+
+@operator("Cast", "CastLike", folds=True)
+def _cast(call: Call) -> Any:
+    x = call.tensor()
+    if call.kind == "Cast":
+        dtype = helper.tensor_dtype_to_np_dtype(call.get("to"))
+    else:
+        like = call.tensor(1)
+        dtype = call.tape.precision.dtype if isinstance(like, Variable) else like.dtype
+    if not isinstance(x, Variable):
+        plain = x.dtype.kind in "biuf" and dtype.kind in "biuf"
+        to = helper.np_dtype_to_tensor_dtype(dtype)
+        return x.astype(dtype) if plain else evaluate(call, [x], "Cast", to=to)
+    if helper.np_dtype_to_tensor_dtype(dtype) not in FLOAT_TYPES:
+        raise Refusal(f"rounding to {dtype} is not piecewise linear")
+    call.tape.computes_in(dtype)
+    return x

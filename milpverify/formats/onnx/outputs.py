@@ -1,0 +1,78 @@
+"""Which of a model's outputs are its scores."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from onnx import ModelProto, helper
+
+from milpverify.formats.onnx.classifiers import Headed, Labelled, headed, is_pair
+from milpverify.formats.onnx.limits import Refusal
+from milpverify.formats.onnx.tape import Variable, concatenate
+from milpverify.network.model import Label
+
+
+class Scores(NamedTuple):
+    """`tensors` hold the outputs, and `label` names the tensor of predicted labels if there is one."""
+
+    value: Headed
+    tensors: list[str]
+    names: tuple[Label, ...] = ()
+    label: str = ""
+
+
+def choose(model: ModelProto, values: list[Any]) -> Scores:
+    """The output that labels are read off, or else the one with a head, or else all of them joined."""
+    outputs = dict(zip((output.name for output in model.graph.output), values, strict=True))
+    numeric = {name: headed(x) for name, x in outputs.items() if isinstance(x, Variable | Headed)}
+    labelled = {name: x for name, x in outputs.items() if isinstance(x, Labelled)}
+    if labelled:
+        return _under_labels(model, numeric, labelled)
+    distinct: dict[str, Headed] = {}
+    for name, value in numeric.items():
+        if not any(value.scores.same(other.scores) for other in distinct.values()):
+            distinct[name] = value
+    normalised = [name for name, value in numeric.items() if value.classes]
+    if len(distinct) > 1 and len(normalised) == 1:
+        distinct = {normalised[0]: numeric[normalised[0]]}
+    if not distinct:
+        raise Refusal("none of its outputs is a continuous function of its input")
+    if len(distinct) == 1:
+        return Scores(_paired(*distinct.values()), list(distinct))
+    if any(value.head != "identity" for value in numeric.values()):
+        raise Refusal(f"it has several heads ({', '.join(map(repr, numeric))}): export it with one output")
+    joined = concatenate([value.scores.reshape(-1) for value in numeric.values()], 0)
+    return Scores(headed(joined), list(numeric))
+
+
+def _paired(value: Headed) -> Headed:
+    return replace(value, head="sigmoid_pair") if value.head == "sigmoid" and is_pair(value.scores) else value
+
+
+def _under_labels(model: ModelProto, numeric: dict[str, Headed], labelled: dict[str, Labelled]) -> Scores:
+    tensors = {output.name for output in model.graph.output if not output.type.HasField("sequence_type")}
+    label = next((name for name in labelled if name in tensors), "")
+    first = labelled[label] if label else next(iter(labelled.values()))
+    if not all(x.value.scores.same(first.value.scores) for x in labelled.values()):
+        raise Refusal(f"it predicts several labels ({', '.join(map(repr, labelled))}): export it with one")
+    maps = [(x.tensor, x.value) for name, x in labelled.items() if name not in tensors]
+    candidates = [*numeric.items(), *maps, (first.tensor, first.value)]
+    tensor, value = next(item for item in candidates if item[1].scores.same(first.value.scores))
+    names = tuple(int(x) if not isinstance(x, str) and x == int(x) else str(x) for x in first.names)
+    if len(set(names)) < len(names):
+        raise Refusal("two of its classes have the same label")
+    value = replace(_paired(value), classes=value.classes or len(names))
+    return Scores(value, [tensor], () if names == tuple(range(len(names))) else names, label)
+
+
+def expose(model: ModelProto, scores: Scores, batch: int) -> str:
+    """Make the scores one output of the model, and return its name."""
+    graph, (name, *others) = model.graph, scores.tensors
+    if others:
+        name = "+".join(scores.tensors)
+        flat = [f"{name}:{k}" for k in range(len(scores.tensors))]
+        for source, target in zip(scores.tensors, flat, strict=True):
+            graph.node.append(helper.make_node("Flatten", [source], [target], axis=int(batch > 1)))
+        graph.node.append(helper.make_node("Concat", flat, [name], axis=1))
+    if all(output.name != name for output in graph.output):
+        graph.output.append(helper.make_empty_tensor_value_info(name))
+    return name

@@ -1,0 +1,225 @@
+"""Symbolic tensors, and the tape that turns operations on them into nodes of the graph."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from milpverify.arrays import Floats, Ints, Sparse
+from milpverify.formats.onnx.limits import Refusal, check_shape, check_weights
+from milpverify.network.graph import Graph
+
+Array: TypeAlias = NDArray[Any]
+
+# Exporters write the largest float32 where they mean infinity.
+UNBOUNDED = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """The tensor scale * values[ids] + shift, where `values` are those of all nodes, end to end.
+
+    Moving, scaling and shifting entries therefore adds no node. An entry of scale 0 is a constant.
+    """
+
+    ids: Ints
+    scale: Floats
+    shift: Floats
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.ids.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.ids.ndim
+
+    @property
+    def size(self) -> int:
+        return self.ids.size
+
+    @property
+    def positions(self) -> Ints:
+        """Each entry's index in the flattened tensor."""
+        return np.arange(self.size, dtype=np.int32).reshape(self.shape)
+
+    def moved(self, move: Callable[[Array], Any]) -> "Variable":
+        return Variable(*(np.asarray(move(part)) for part in (self.ids, self.scale, self.shift)))
+
+    def reshape(self, *shape: int) -> "Variable":
+        return self.moved(lambda part: part.reshape(shape))
+
+    def broadcast(self, shape: tuple[int, ...]) -> "Variable":
+        return self if shape == self.shape else self.moved(lambda part: np.broadcast_to(part, shape))
+
+    def scaled(self, factor: Array | float, offset: Array | float = 0.0) -> "Variable":
+        """factor * self + offset, for constants."""
+        x = self.broadcast(common_shape(self, factor, offset))
+        return Variable(x.ids, np.asarray(x.scale * factor), np.asarray(x.shift * factor + offset))
+
+    def same(self, other: "Variable") -> bool:
+        pairs = (self.ids, other.ids), (self.scale, other.scale), (self.shift, other.shift)
+        return all(np.array_equal(a.ravel(), b.ravel()) for a, b in pairs)
+
+
+Tensor: TypeAlias = Variable | Array
+
+
+def common_shape(*tensors: Tensor | float) -> tuple[int, ...]:
+    return check_shape(np.broadcast_shapes(*(getattr(tensor, "shape", ()) for tensor in tensors)))
+
+
+def lift(tensor: Tensor) -> Variable:
+    if isinstance(tensor, Variable):
+        return tensor
+    return Variable(np.zeros(tensor.shape, int), np.zeros(tensor.shape), tensor.astype(np.float64))
+
+
+def rearrange(move: Callable[..., Any], *tensors: Tensor) -> Any:
+    """Apply a function that only copies entries, or writes zeros, to constants or variables."""
+    if not any(isinstance(tensor, Variable) for tensor in tensors):
+        return np.asarray(move(*tensors))
+    parts = zip(*((x.ids, x.scale, x.shift) for x in map(lift, tensors)), strict=True)
+    return Variable(*(np.asarray(move(*part)) for part in parts))
+
+
+def concatenate(tensors: list[Tensor], axis: int) -> Any:
+    check_shape([sum(tensor.size for tensor in tensors)])
+    return rearrange(lambda *parts: np.concatenate(parts, axis), *tensors)
+
+
+def stack(tensors: list[Tensor], axis: int) -> Any:
+    """Broadcast the tensors to one shape, and join them along a new axis."""
+    check_shape([len(tensors), *common_shape(*tensors)])
+    return rearrange(lambda *parts: np.stack(np.broadcast_arrays(*parts), axis), *tensors)
+
+
+def finite(values: Array) -> Array:
+    if not np.isfinite(values).all():
+        raise Refusal("its weights contain NaN or infinity")
+    return values
+
+
+class Tape:
+    """Adds nodes to a graph under the name and kind in `label`.
+
+    With a `batch` above 1, the tensors hold one item of a model that was exported for that many.
+    """
+
+    def __init__(self, inputs: int, batch: int = 1) -> None:
+        self.graph, self.batch = Graph(inputs), batch
+        self.label = "", ""
+        self.precision = np.finfo(np.float64)
+        self._starts = [0]
+        self._weights = 0
+        self.input = self._register(0)
+
+    def computes_in(self, dtype: Any) -> None:
+        """Note a floating-point type of the model. `precision` is the coarsest so far."""
+        self.precision = max(self.precision, np.finfo(dtype), key=lambda info: float(info.eps))
+
+    def affine(self, matrix: Floats | Sparse, x: Variable, bias: Array | float = 0.0) -> Variable:
+        """matrix @ x + bias, on flat tensors."""
+        x = x.reshape(-1)
+        self._weights += matrix.size
+        check_weights(self._weights)
+        finite(matrix if isinstance(matrix, np.ndarray) else matrix.data)
+        offset = matrix @ finite(x.shift) if x.shift.any() else np.zeros(matrix.shape[0])
+        if (node := self._whole_node(x)) is None:
+            sources, selection = self._selection(x)
+            if selection.shape[1] > 2 * x.size:
+                matrix = sparse.csr_array(matrix)
+            matrix = matrix @ selection
+        else:
+            sources = [node]
+        return self._register(self.graph.affine(sources, matrix, finite(offset + bias), *self.label))
+
+    def dense(self, x: Variable, weights: Array, bias: Array | float = 0.0) -> Variable:
+        """x @ weights + bias, for a constant matrix."""
+        inputs, outputs = weights.shape
+        if x.shape[-1] != inputs:
+            raise Refusal(f"it multiplies shapes {x.shape} and {weights.shape}")
+        shape = common_shape(np.broadcast_to(0, (*x.shape[:-1], outputs)), bias)
+        check_weights(x.size, outputs)
+        matrix = np.ascontiguousarray(weights.T, np.float64)
+        if x.size > inputs:
+            matrix = sparse.kron(sparse.eye_array(x.size // inputs), sparse.csr_array(matrix), "csr")
+        return self.affine(matrix, x, np.broadcast_to(bias, shape).ravel()).reshape(*shape)
+
+    def weighted(self, x: Variable, windows: Ints, weights: Array | float = 1.0) -> Variable:
+        """The sum of weights * x.flat[windows] over the last axis. An index of -1 adds nothing."""
+        shape = np.broadcast_shapes(windows.shape, np.shape(weights))
+        check_shape(shape[:-1])
+        check_weights(*shape)
+        used = np.broadcast_to(windows >= 0, shape) & (np.asarray(weights) != 0)
+        data = np.broadcast_to(weights, shape)[used].astype(np.float64)
+        rows = np.r_[0, np.cumsum(used.sum(axis=-1))].astype(np.int32)
+        entries = data, np.broadcast_to(windows, shape)[used].astype(np.int32, copy=False), rows
+        return self.affine(sparse.csr_array(entries, shape=(len(rows) - 1, x.size)), x).reshape(*shape[:-1])
+
+    def add(self, a: Tensor, b: Tensor) -> Variable:
+        if not isinstance(b, Variable):
+            return lift(a).scaled(1.0, b)
+        if not isinstance(a, Variable):
+            return b.scaled(1.0, a)
+        shape = common_shape(a, b)
+        a, b = a.broadcast(shape), b.broadcast(shape)
+        if ((a.ids == b.ids) | (a.scale == 0) | (b.scale == 0)).all():
+            return Variable(np.where(a.scale == 0, b.ids, a.ids), a.scale + b.scale, a.shift + b.shift)
+        terms = stack([a, b], -1)
+        return self.weighted(terms, terms.positions)
+
+    def relu(self, x: Variable) -> Variable:
+        return self._register(self.graph.relu(self.node(x), *self.label)).reshape(*x.shape)
+
+    def largest(self, x: Variable, windows: Ints) -> Variable:
+        """The largest of x.flat[windows] over the last axis. An index of -1 never wins."""
+        x = x.reshape(-1)
+        if (padding := (x.scale == 0) & (x.shift <= -UNBOUNDED)).any():
+            windows = np.where(padding[windows], -1, windows)
+            x = Variable(x.ids, x.scale, np.where(padding, 0.0, x.shift))
+        if not (windows >= 0).any(axis=-1).all():
+            raise Refusal("it takes the largest of no values")
+        self._weights += windows.size
+        check_weights(self._weights)
+        node = self.graph.max(self.node(x), windows.reshape(-1, windows.shape[-1]), *self.label)
+        return self._register(node).reshape(*windows.shape[:-1])
+
+    def node(self, x: Variable) -> int:
+        """A node whose values are the entries of x."""
+        x = x.reshape(-1)
+        if not x.shift.any() and (node := self._whole_node(x)) is not None:
+            return node
+        sources, selection = self._selection(x)
+        self._register(self.graph.affine(sources, selection, finite(x.shift), *self.label))
+        return self.graph.output
+
+    def _register(self, node: int) -> Variable:
+        size, start = self.graph[node].size, self._starts[-1]
+        if not size:
+            raise Refusal("it gives an empty tensor")
+        self._starts.append(start + size)
+        return Variable(np.arange(start, start + size), np.ones(size), np.zeros(size))
+
+    def _whole_node(self, x: Variable) -> int | None:
+        """The node whose values are x but for its shift, if there is one."""
+        node = bisect_right(self._starts, x.ids[0]) - 1
+        whole = np.array_equal(x.ids, np.arange(self._starts[node], self._starts[node + 1]))
+        return node if whole and (x.scale == 1).all() else None
+
+    def _selection(self, x: Variable) -> tuple[list[int], Sparse]:
+        """The nodes that x reads, and the matrix that takes their joined values to x but for its shift."""
+        used = finite(x.scale) != 0
+        ids = x.ids[used]
+        first = bisect_right(self._starts, ids.min()) - 1 if len(ids) else 0
+        starts = np.array(self._starts[first:])
+        nodes, owner = np.unique(np.searchsorted(starts, ids, "right") - 1, return_inverse=True)
+        nodes = nodes if len(nodes) else np.zeros(1, int)
+        joined = np.r_[0, np.cumsum(starts[nodes + 1] - starts[nodes])]
+        columns = (ids + (joined[:-1] - starts[nodes])[owner]).astype(np.int32)
+        entries = x.scale[used], columns, np.r_[0, np.cumsum(used)].astype(np.int32)
+        return (first + nodes).tolist(), sparse.csr_array(entries, shape=(x.size, joined[-1]))

@@ -1,0 +1,31 @@
+"""A network's layers, as `inspect` lists them."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+from milpverify.network.graph import Max, Node, Relu
+from milpverify.network.model import Network
+
+
+class LayerRow(NamedTuple):
+    """An operator of the model file, its number of values, and the ReLUs that it takes."""
+
+    name: str
+    kind: str
+    size: int
+    relus: int
+
+
+def describe(network: Network) -> list[LayerRow]:
+    """The input, then a row per layer. Operators that only move, scale or shift values have none."""
+    rows = []
+    for (name, kind), group in groupby(network.graph.live(), lambda item: (item[1].name, item[1].kind)):
+        nodes = [node for _, node in group]
+        rows.append(LayerRow(name, kind, nodes[-1].size, sum(map(_relus, nodes))))
+    return rows
+
+
+def _relus(node: Node) -> int:
+    if isinstance(node.operation, Max):  # The largest of k values takes k - 1.
+        return int((node.operation.windows >= 0).sum()) - node.size
+    return node.size if isinstance(node.operation, Relu) else 0

@@ -1,0 +1,1 @@
+"""Replay of candidate violations in onnxruntime."""

@@ -1,0 +1,84 @@
+"""A witness has the model's type, and violates both in onnxruntime and in the float64 circuit."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from milpverify.arrays import Floats
+from milpverify.network.heads import lower_goal
+from milpverify.network.model import Network
+from milpverify.problem import Problem
+from milpverify.properties import Conjunction, Goal
+from milpverify.regions import Region
+from milpverify.witness.rounding import Rounder, nearest
+from milpverify.witness.runtime import session_of
+
+
+def run_batch(network: Network, points: Floats, tensor: str) -> Any:
+    """A tensor of the model, with a row for each item of the model's batch."""
+    feeds, start = {}, 0
+    for name, shape, dtype in network.feeds:
+        stop = start + prod(shape) // network.batch
+        with np.errstate(over="ignore"):
+            feeds[name] = points[:, start:stop].astype(dtype).reshape(shape)
+        start = stop
+    return session_of(network).run([tensor], feeds)[0].reshape(network.batch, -1)
+
+
+def run(network: Network, x: Floats) -> Floats:
+    """The model's outputs at one point, as onnxruntime computes them."""
+    points = np.reshape(x, (1, network.inputs)).repeat(network.batch, axis=0)
+    return np.asarray(run_batch(network, points, network.output_name)[0], np.float64)
+
+
+def make_problem(network: Network, region: Region, stated_goal: Goal) -> Problem:
+    """The search for a point of the region at which the model's outputs meet the goal."""
+    referee, rounded = _Referee(network, stated_goal), Rounder(region, network.dtype)
+
+    def accept(candidate: Floats) -> Floats | None:
+        point = rounded(candidate)
+        return None if point is None else referee(point)
+
+    return Problem(network.circuit, region, referee.goal, accept, network.epsilon)
+
+
+def violates(network: Network, stated_goal: Goal, x: Floats) -> Floats | None:
+    """The point rounded to the model's type, if it then meets the goal."""
+    return _Referee(network, stated_goal)(nearest(np.ravel(x), network.dtype))
+
+
+class _Stacked:
+    """A goal as one matrix, so that testing a point takes one product however many conjunctions it has."""
+
+    def __init__(self, goal: Goal, network: Network) -> None:
+        sizes = [len(part.offset) for part in goal]
+        self.owner = np.repeat(np.arange(len(goal)), sizes)
+        self.on_inputs = [part for part in goal if part.inputs is not None]
+        self.separate = np.array([part.inputs is not None for part in goal], bool)
+        self.rows = Conjunction(
+            np.vstack([np.zeros((0, network.outputs)), *(part.outputs for part in goal)]),
+            np.concatenate([np.zeros(0), *(part.offset for part in goal)]),
+            np.concatenate([np.zeros(0, bool), *(part.strict for part in goal)]),
+        )
+
+    def met(self, x: Floats, y: Floats) -> bool:
+        if not np.isfinite(y).all():
+            return False
+        margins = self.rows.margins(x, y)
+        failed = self.separate.copy()
+        failed[self.owner[~np.where(self.rows.strict, margins < 0, margins <= 0)]] = True
+        return not failed.all() or any(part.met(x, y) for part in self.on_inputs)
+
+
+class _Referee:
+    """Gives back a point of the model's type if it meets the goal, and otherwise None."""
+
+    def __init__(self, network: Network, stated: Goal) -> None:
+        self.network, self.goal = network, lower_goal(network, stated)
+        self.stated = _Stacked(stated, network)
+        self.lowered = self.stated if self.goal is stated else _Stacked(self.goal, network)
+
+    def __call__(self, x: Floats) -> Floats | None:
+        replays = np.isfinite(x).all() and self.stated.met(x, run(self.network, x))
+        return x if replays and self.lowered.met(x, self.network.circuit.forward(x)) else None
