@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -80,6 +81,7 @@ def test_ctrl_c_stops_the_remote_task_and_shows_its_incumbent(cluster, tmp_path)
     run = launch(tmp_path, out, cluster.address)
     solver = gatekeeper(tmp_path)
     wait_until(lambda: out.exists() and out.read_text().count("\n") == 8)
+    time.sleep(1)  # the task's progress has to cross the scheduler
     run.send_signal(signal.SIGINT)
     printed, errors = run.communicate()
     assert (run.returncode, errors) == (130, "")

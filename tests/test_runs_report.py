@@ -77,6 +77,7 @@ def test_summary_of_certificates():
     ("third", "median"),
     [
         (attack("optimal", 0.29999, 0.3), "0.3"),
+        (attack("optimal", 0.2, 0.3), "0.2 to 0.3"),
         (attack("bounded", 0.1, 0.4), "0.1 to 0.4"),
         (attack("bounded", 0.1, None), "at least 0.1"),
         (attack("none", None, None), "infinite (no attack exists)"),
@@ -199,7 +200,7 @@ def test_command(tmp_path, capsys):
     out = str(tmp_path / "report.html")
     for arguments, cause in [
         ([tmp_path / "missing.csv", "--out", out], "No such file"),
-        ([tmp_path / "samples.csv", "--out", out], "not that of a results file"),
+        ([tmp_path / "samples.csv", "--out", out], "not a results file"),
         ([tmp_path / "empty.csv", "--out", out], "holds no results"),
         ([VERSION_1, "--out", tmp_path / "samples.csv"], "must end in .html"),
     ]:

@@ -169,7 +169,7 @@ def test_another_run_is_refused(out, change, message):
 @pytest.mark.parametrize("content", [b"x0,x1\n1,2\n", b"one line", b'{"a": 1}\n', b"\xff\xfe\x00", b"\n"])
 def test_foreign_file_is_left_alone(out, content):
     out.write_bytes(content)
-    with pytest.raises(InputError, match="not that of a results file"):
+    with pytest.raises(InputError, match="not a results file"):
         fill(out, [record(0)])
     assert out.read_bytes() == content
 
@@ -182,6 +182,15 @@ def test_newer_or_damaged_file_is_left_alone(out, old, new, message):
     fill(out, [record(0), record(1)])
     out.write_bytes(before := out.read_bytes().replace(old, new, 1))
     with pytest.raises(InputError, match=message):
+        fill(out, [record(2)])
+    assert out.read_bytes() == before
+
+
+@pytest.mark.parametrize("ending", [b"", b"\r", b","])
+def test_rows_run_together_are_not_taken_for_a_cut_line(out, ending):
+    fill(out, [record(0), record(1)])
+    out.write_bytes(before := ending.join(out.read_bytes().rsplit(b"\n", 2)))
+    with pytest.raises(InputError, match="is damaged"):
         fill(out, [record(2)])
     assert out.read_bytes() == before
 

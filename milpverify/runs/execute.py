@@ -111,8 +111,16 @@ class _Line(Generic[Task, Result]):
             if (entry := next(self.unread, None)) is None:
                 return
             number, task = entry
-            record = self.store and self.store.find(self.job.key(task), self.job.timeout(task))
-            if record:
-                self.finished[number] = self.job.restore(task, record)
-            else:
+            if (stored := self._stored(task)) is None:
                 self.waiting.append(entry)
+            else:
+                self.finished[number] = stored
+
+    def _stored(self, task: Task) -> Result | None:
+        key = self.job.key(task)
+        if not self.store or (record := self.store.find(key, self.job.timeout(task))) is None:
+            return None
+        try:
+            return self.job.restore(task, record)
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{self.store.path}: the row of task {key} is damaged: {error}") from None

@@ -29,6 +29,10 @@ _NOT_TEXT = re.compile(
 csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))  # a witness is one cell
 
 
+class Overfull(ValueError):
+    """A line holds more than a row, so it was not merely cut short and must not be dropped."""
+
+
 @dataclass(frozen=True)
 class JsonLines:
     """One object a line, with no header."""
@@ -47,7 +51,10 @@ class JsonLines:
         return _compact({"format": cells["format"]} | cells).encode() + b"\n"
 
     def read(self, line: bytes) -> Record:
-        row = json.loads(line)
+        text = line.decode("utf-8-sig").strip()
+        row, end = json.JSONDecoder().raw_decode(text)
+        if end < len(text):
+            raise Overfull("more follows its JSON object")
         if not isinstance(row, dict):
             raise ValueError("it is not a JSON object")
         return row
@@ -79,7 +86,8 @@ class Delimited:
     def read(self, line: bytes) -> Record:
         texts = self.split(line)
         if len(texts) != len(self.columns):
-            raise ValueError(f"it has {len(texts)} cells under {len(self.columns)} headings")
+            kind = Overfull if len(texts) > len(self.columns) else ValueError
+            raise kind(f"it has {len(texts)} cells under {len(self.columns)} headings")
         cells = dict(zip(self.columns, texts, strict=True))
         digits = cells.pop(_DIGITS_COLUMN, "").split()
         return {name: text if name in digits else _value(text) for name, text in cells.items()}

@@ -10,7 +10,7 @@ from typing import IO
 
 from milpverify.errors import InputError
 from milpverify.runs.job import Record
-from milpverify.runs.rows import FORMAT, RUN_COLUMNS, Delimited, JsonLines
+from milpverify.runs.rows import FORMAT, RUN_COLUMNS, Delimited, JsonLines, Overfull
 from milpverify.runs.wire import write_all
 
 SYNC_SECONDS = 1.0
@@ -65,6 +65,8 @@ class Sheet:
                     row = self._whole(line)
                 except (ValueError, RecursionError) as error:
                     fault = f"{self.name}: line {number} is damaged: {error}"
+                    if isinstance(error, Overfull) or b"\r" in line.rstrip():
+                        raise InputError(fault) from None
                     continue
                 self._check(row, number)
                 self.offsets[row["task"]] = start
@@ -142,7 +144,7 @@ class Sheet:
                     if set(RUN_COLUMNS) <= set(columns):
                         self.layout = Delimited(separator, columns)
                         return
-        raise InputError(f"{self.name}: its first line is not that of a results file of milpverify")
+        raise InputError(f"{self.name}: not a results file of milpverify, to judge by its first line")
 
     def _whole(self, line: bytes) -> Record:
         row = self.layout.read(line)

@@ -10,6 +10,9 @@ from typing import Any
 
 from milpverify.runs.store import status_of
 
+SAME_FIGURE = 2e-4
+"""A range that the default --gap leaves is shown as one number."""
+
 
 def distance_range(record: Mapping[str, Any]) -> tuple[float, float]:
     """Between what an attack's minimal cost lies: 0 if it is misclassified, infinite if there is none."""
@@ -17,8 +20,7 @@ def distance_range(record: Mapping[str, Any]) -> tuple[float, float]:
         return 0.0, 0.0
     if record["status"] == "none":
         return math.inf, math.inf
-    upper = math.inf if record.get("upper") is None else record["upper"]
-    return upper if record["status"] == "optimal" else record.get("lower") or 0.0, upper
+    return record.get("lower") or 0.0, math.inf if record.get("upper") is None else record["upper"]
 
 
 def certified_range(counts: Counter[str]) -> tuple[float, float]:
@@ -27,20 +29,24 @@ def certified_range(counts: Counter[str]) -> tuple[float, float]:
 
 
 class Summary:
-    """Totals over records. Where rows are undecided, a figure is the range that is proved to contain it."""
+    """Totals over records. Where rows are undecided, a figure is the range that is proved to contain it.
+
+    The median distance is over the correctly classified samples.
+    """
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.seconds = 0.0
         self._lowers, self._uppers = array("d"), array("d")
-        self._samples = 0
+        self._samples = self._labelled = False
         self._began = time.monotonic()
 
     def add(self, record: Mapping[str, Any]) -> None:
         self.counts[status_of(record)] += 1
         self.seconds += record.get("seconds") or 0.0
         if "label" in record and "verdict" not in record:
-            self._samples += 1
+            self._samples = True
+            self._labelled |= record["label"] is not None
             if record["status"] not in ("holds", "violated", "misclassified") and "lower" in record:
                 lower, upper = distance_range(record)
                 self._lowers.append(lower)
@@ -51,7 +57,7 @@ class Summary:
         total, counts = self.counts.total(), self.counts
         listed = ", ".join(f"{count} {status}" for status, count in counts.most_common())
         figures = {"results": f"{total} ({listed})" if total else "0"}
-        if self._samples:
+        if self._labelled:
             figures["accuracy"] = f"{1 - counts['misclassified'] / total:.1%}"
         if self._lowers:
             figures["median distance"] = _between(median(self._lowers), median(self._uppers), ".4g")
@@ -70,4 +76,5 @@ def _between(low: float, high: float, style: str) -> str:
         return "infinite (no attack exists)"
     if math.isinf(high):
         return f"at least {low:{style}}"
-    return " to ".join(dict.fromkeys((format(low, style), format(high, style))))
+    ends = [high] if math.isclose(low, high, rel_tol=SAME_FIGURE) else [low, high]
+    return " to ".join(dict.fromkeys(format(end, style) for end in ends))
