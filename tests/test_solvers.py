@@ -132,6 +132,14 @@ def test_a_solver_that_relaxes_integers_is_refused(monkeypatch):
         others.find_other.__wrapped__("scip_py")
 
 
+def test_infeasible_is_not_believed_of_a_model_that_may_be_unbounded(monkeypatch):
+    solve, model = find_solver("scip"), knapsack()
+    model.add_variables(1, cost=1.0)
+    monkeypatch.setattr(pulp.LpProblem, "solve", lambda problem, _: setattr(problem, "sol_status", -1) or -1)
+    assert solve(knapsack()).status == "infeasible"
+    assert solve(model).status == "failed"
+
+
 def test_an_exception_in_pulp_is_a_failure(monkeypatch):
     solve = find_solver("scip")
     monkeypatch.setattr(pulp.LpProblem, "solve", lambda *_: 1 / 0)

@@ -1,5 +1,6 @@
 """One big-M model that holds a whole query: region, network, goal and cost."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 
@@ -30,7 +31,7 @@ class Query:
     region: Region
     low: Floats
     high: Floats
-    disjuncts: list[Ints]
+    disjuncts: Sequence[Ints]
 
     @property
     def unstable(self) -> int:
@@ -76,7 +77,9 @@ def bound_query(
     margins = circuit.with_outputs(np.vstack([part.outputs for part in goal]), offset, of_inputs)
     with np.errstate(invalid="ignore", over="ignore"):
         low, high = neuron_bounds(margins, region, method, deadline)
-    disjuncts = np.split(np.arange(len(offset)), np.cumsum([len(part.offset) for part in goal])[:-1])
+    disjuncts: Sequence[Ints] = np.split(
+        np.arange(len(offset)), np.cumsum([len(part.offset) for part in goal])[:-1]
+    )
     if prune:
         least, most = (ends[margins.size - len(offset) :] for ends in (low, high))
         never = np.isfinite(least) & np.where(strict, least >= 0, least > 0)

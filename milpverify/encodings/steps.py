@@ -120,11 +120,11 @@ class Step:
             step[self._free[solution[self._changed] < 0.5]] = 0.0
         step = np.clip(values.offset + step, region.low, region.high) - values.offset
         for order, radius in ((1, region.l1), (2, region.l2)):
-            near, far = (
-                np.linalg.norm(region.weights * (values.offset + d - region.centre), order) for d in (0, step)
-            )
-            if far > max(radius * (1 - INSIDE), near):
+            base = region.weights * (values.offset - region.centre)
+            near, far = (float(np.linalg.norm(d, order)) for d in (base, base + region.weights * step))
+            room = max(radius * (1 - INSIDE) - near, 0.0)
+            if far - near > room:
                 # A norm is convex, so it lies below this chord.
-                step *= max(radius * (1 - INSIDE) - near, 0.0) / (far - near)
+                step *= room / (far - near)
         point: Floats = np.clip(values.offset + step, region.low, region.high)
         return point

@@ -67,7 +67,7 @@ def minimize_milp(problem: Problem, cost: Cost, settings: Settings) -> Outcome:
     region = problem.region
     if _dismissed(problem, region, settings):
         return Outcome(proved=True, lower=inf)
-    known = Outcome(lower=float(cost.of(region, nearest(region))))
+    known = Outcome(lower=float(_measure(cost).of(region, nearest(region))))
     known = _improved(known, problem, cost, problem.accept(nearest(region)))
     if known.witness is None:
         known = _grow(problem, cost, settings, known)
@@ -105,9 +105,14 @@ def _improved(known: Outcome, problem: Problem, cost: Cost, witness: Floats | No
     return replace(known, witness=witness, upper=upper) if upper < known.upper else known
 
 
+def _measure(cost: Cost) -> Cost:
+    """What the growing ball limits. Until the descent, `lower` is a bound on this alone."""
+    return Cost(True, None) if cost.count else cost
+
+
 def _grow(problem: Problem, cost: Cost, settings: Settings, known: Outcome) -> Outcome:
     """Decide ever larger balls, until one holds a witness or covers the region."""
-    region, measure = problem.region, Cost(True, None) if cost.count else cost
+    region, measure = problem.region, _measure(cost)
     farthest = np.where(region.high - region.centre > region.centre - region.low, region.high, region.low)
     widest = float(measure.of(region, farthest))
     widest = min(widest, region.l0) if cost.count else widest
@@ -137,7 +142,7 @@ def _grow(problem: Problem, cost: Cost, settings: Settings, known: Outcome) -> O
         if outcome.proved and radius >= widest:
             return replace(known, proved=True, lower=inf)
         if outcome.proved:
-            known = replace(known, lower=max(known.lower if not cost.count else 0.0, radius + cost.count))
+            known = replace(known, lower=max(known.lower, radius + cost.count))
             settings.progress(known)
         reason, undecided = outcome.reason, 0 if outcome.proved else undecided + 1
         if outcome.witness is not None or radius >= widest or reason == TIMED_OUT:
@@ -163,7 +168,7 @@ def _closed(problem: Problem, cost: Cost, gap: float, known: Outcome) -> bool:
 
 def _descend(problem: Problem, cost: Cost, settings: Settings, known: Outcome) -> Outcome:
     """Minimise the cost over the ball that the witness bounds."""
-    fewest, budget, eager, depths = np.floor(known.lower), inf, True, [1e-3, 1e-6]
+    fewest, budget, eager, depths = known.lower, inf, True, [1e-3, 1e-6]
     while not _closed(problem, cost, settings.gap, known):
         if known.upper <= RESTART * budget:
             budget = known.upper

@@ -35,13 +35,11 @@ def audit(query: Query, accept: Accept, deadline: float) -> Outcome:
                 and safe_bound(model, solution.duals) > 0
             ):
                 continue
-            if solution.status == "failed":
-                left_open, reason = left_open + 1, solution.reason
-            elif (low == high).all():
+            if (low == high).all():
                 witness = None if solution.x is None else nudge(encoding, solution.x, accept, deadline)
                 if witness is not None:
                     return Outcome(witness=witness, effort=Effort(splits=splits))
-                left_open, reason = left_open + 1, TOO_CLOSE
+                left_open, reason = left_open + 1, solution.reason or TOO_CLOSE
             else:
                 values = low if solution.x is None else solution.x[binaries]
                 split = np.where(low < high, np.abs(values - 0.5), np.inf).argmin()

@@ -51,7 +51,7 @@ class Solver:
         self.model = model
         self._options = {"output_flag": False, "threads": threads, **options}
         self._highs: Any = None
-        self._sent = [np.empty(0)] * 5
+        self._sent: list[Floats] = []
 
     def solve(
         self,
@@ -185,7 +185,7 @@ class Solver:
         if status == "failed" or (status == "infeasible" and not form.relaxes):
             return Solution("failed", reason=f"HiGHS ended with: {highs.modelStatusToString(verdict)}")
         if status == "infeasible":
-            _, found, ray = highs.getDualRay() if is_lp else (None, False, None)
+            _, found, ray = highs.getDualRay() if is_lp else (None, False, 0.0)
             return Solution(status, bound=inf, duals=ray * form.row_scale if found else None)
         if status == "unbounded":
             return Solution(status)

@@ -12,7 +12,7 @@ import numpy as np
 import pulp
 
 from milpverify.errors import InputError
-from milpverify.solvers.model import NOT_NUMERIC, Model, Solution, Status
+from milpverify.solvers.model import NOT_NUMERIC, Model, Solution, Status, safe_bound
 from milpverify.solvers.scaling import scaled
 
 # CBC prunes within an absolute 1e-5 of its incumbent, and PuLP has no common way to change that.
@@ -70,7 +70,8 @@ class PulpSolver:
                 status = "failed"
         if status != "optimal" and time.monotonic() >= deadline:
             status = "timeout"
-        if status == "infeasible" and relaxes:
+        # CBC also says infeasible of an unbounded model.
+        if status == "infeasible" and relaxes and safe_bound(model, np.zeros(len(model.row_low))) > -inf:
             return Solution(status, bound=inf)
         if status == "unbounded" or (status == "timeout" and not found):
             return Solution(status)
