@@ -58,22 +58,27 @@ def _grey(image: NDArray[Any], name: str) -> Floats:
 def _outline(grey: Floats, tracing: Tracing) -> Floats:
     """The sub-pixel boundary, as rows and columns, of the shape that covers most, holes included."""
     from scipy import ndimage
-    from skimage import filters, measure
+    from skimage import measure
 
-    level = tracing.threshold
-    if level is None:
-        # Otsu's level hugs the darker class where few greys occur; between the means it is centred.
-        lighter = grey > filters.threshold_otsu(grey)
-        level = (grey[lighter].mean() + grey[~lighter].mean()) / 2
+    level = tracing.threshold or _level(grey)
     border = np.concatenate([grey[0], grey[-1], grey[:, 0], grey[:, -1]])
     if tracing.foreground == "dark" or (tracing.foreground == "auto" and (border > level).mean() > 0.5):
-        grey, level = 1 - grey, 1 - level
+        grey = 1 - grey
+        level = 1 - level if tracing.threshold else _level(grey)
     ink = np.pad(grey, 1)
     shapes = ndimage.label(ndimage.binary_fill_holes(ink > level), np.ones((3, 3)))[0]
     shape = shapes == 1 + np.bincount(shapes.ravel())[1:].argmax()
     alone = np.where(shape == (ink > level), ink, shape)
     outline: Floats = max(measure.find_contours(alone, level, fully_connected="high"), key=len)[:-1] - 1
     return outline
+
+
+def _level(grey: Floats) -> float:
+    """Midway between the means of Otsu's classes. His own level hugs the darker where few greys occur."""
+    from skimage.filters import threshold_otsu
+
+    lighter = grey > threshold_otsu(grey)
+    return float(grey[lighter].mean() + grey[~lighter].mean()) / 2
 
 
 def _areas(points: Floats) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 
 from milpverify.arrays import Floats, Ints
 from milpverify.contours.deformations import DEFORMATION_COSTS, Deformed
-from milpverify.network.heads import class_labels, class_scores
+from milpverify.network.heads import class_labels
 from milpverify.network.model import Network
 from milpverify.search.deformed.curve import Leg, evaluate, is_traceable, least, legs, refine
 
@@ -36,7 +36,7 @@ def class_intervals(
         for leg in legs(network.circuit, region, nearest, end) if end != nearest else ():
             if time.monotonic() > deadline:
                 return None
-            found += zip(*(part.tolist() for part in _winners(network, leg)), strict=True)
+            found += zip(*(part.tolist() for part in _winners(leg)), strict=True)
         sides.append(found)
     intervals: list[dict[str, Any]] = []
     for start, stop, winner in sides[0][::-1] + sides[1]:
@@ -47,9 +47,11 @@ def class_intervals(
     return intervals
 
 
-def _winners(network: Network, leg: Leg) -> tuple[Floats, Floats, Ints]:
+def _winners(leg: Leg) -> tuple[Floats, Floats, Ints]:
     """Where each run of one class starts and stops, and the class."""
-    knots, scores = leg.pieces.knots, class_scores(network, leg.pieces.outputs, leg.unit)
+    knots, scores, _ = leg.pieces
+    if scores.shape[2] == 1:
+        scores = np.concatenate([0 * scores, scores], axis=2)  # a sigmoid's two classes
     contends = -least(-scores, knots) >= least(scores, knots).max(axis=1, keepdims=True)
     shared = np.flatnonzero(contends.sum(axis=1) > 1)
     pairs = [(p, *np.flatnonzero(contends[p])[list(np.triu_indices(contends[p].sum(), 1))]) for p in shared]

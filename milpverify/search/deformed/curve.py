@@ -4,8 +4,9 @@ A shift, scale, stretch or shear is linear in u. For a rotation u = tan(angle / 
 and 1 are 1 - u^2, 2 u and 1 + u^2, all over 1 + u^2.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from math import copysign, radians, tan
 
 import numpy as np
@@ -20,29 +21,27 @@ from milpverify.search.deformed.walk import Pieces, walk
 SWITCHES = 1024
 # A leg moves the contour by at most this many times its size, so that errors stay relative to it.
 LONGEST_LEG = 4
+# Degrees. Most minimal rotations are found within the first leg.
+LONGEST_TURN = 30.0
 # A leg that covers less of its length than this was stuck in simultaneous switches.
 STALLED = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
 class Leg:
-    """A stretch of the parameter from `start` to `stop`. `span` is its signed length at u = 1."""
+    """A stretch of the parameter from `start` to `stop`, with the inputs and outputs along it."""
 
     start: float
     stop: float
-    span: float
-    turning: bool
+    step: Callable[[Floats], Floats]
     inputs: Floats
     input_error: float
     unit: Floats
     pieces: Pieces
 
     def parameter(self, u: Floats) -> Floats:
-        values = self.start + self.span * (np.arctan(u) * (4 / np.pi) if self.turning else u)
-        ends = sorted((self.start, self.stop))
-        return np.where(
-            u < self.pieces.knots[-1], np.minimum(np.maximum(values, ends[0]), ends[1]), self.stop
-        )
+        values = np.clip(self.start + self.step(u), *sorted((self.start, self.stop)))
+        return np.where(u < self.pieces.knots[-1], values, self.stop)
 
 
 def is_traceable(region: Deformed) -> bool:
@@ -57,33 +56,37 @@ def vector(region: Deformed, value: float) -> Floats:
 
 def legs(circuit: Circuit, region: Deformed, start: float, stop: float) -> Iterator[Leg]:
     """Consecutive legs between two finite values, in either direction."""
-    turning, switches = region.free == ["rotate"], SWITCHES
+    switches = SWITCHES
     while True:
         lift, rest = Lift(region, vector(region, start)), stop - start
-        if turning:
-            span, unit = copysign(90, rest), np.array([1.0, 0, 1])
-            features = np.array([[1, 0], [0, span / 45], [-1, 0]])
-            last = tan(radians(abs(rest)) / 2) if abs(rest) < 90 else 1.0
+        if region.free == ["rotate"]:
+            span, side = min(abs(rest), LONGEST_TURN), copysign(1, rest)
+            unit, features = np.array([1.0, 0, 1]), np.array([[1, 0], [0, 2 * side], [-1, 0]])
+            last, step = tan(radians(span) / 2), partial(_angle, side)
         else:
             here, speed = (start if region.free == ["scale"] else 0.0), float(lift.reach[0])
             size = max(float(np.abs(lift.origin + here * lift.basis[:, 0]).max()), region.size)
-            span = copysign(min(abs(rest), LONGEST_LEG * size / speed), rest) if speed else rest
-            unit, features, last = np.array([1.0, 0, 0]), np.array([[here], [span], [0]]), 1.0
+            span = min(abs(rest), LONGEST_LEG * size / speed) if speed else abs(rest)
+            unit, features = np.array([1.0, 0, 0]), np.array([[here], [copysign(span, rest)], [0]])
+            last, step = 1.0, partial(np.multiply, copysign(span, rest))
         inputs = features @ lift.basis.T + unit[:, None] * lift.origin
         error = ROUNDING * (float(np.abs(inputs).max()) + region.size)
         pieces = walk(circuit, inputs, unit, error, last, switches)
-        reached = float(pieces.knots[-1])
-        if reached < last * STALLED and switches < SWITCHES * circuit.size:
+        if pieces.knots[-1] < last * STALLED:
             switches *= 4
             continue
-        if reached < last:
-            end = start + span * float(np.arctan(reached) * (4 / np.pi) if turning else reached)
-        else:
-            end = stop if abs(rest) <= abs(span) else start + span
-        yield Leg(start, end, span, turning, inputs, error, unit, pieces)
+        end = stop if span == abs(rest) else start + copysign(span, rest)
+        if pieces.knots[-1] < last:
+            end = start + float(step(pieces.knots[-1]))
+        yield Leg(start, end, step, inputs, error, unit, pieces)
         if end == stop:
             return
         start = end
+
+
+def _angle(side: float, u: Floats) -> Floats:
+    angle: Floats = side * np.degrees(2 * np.arctan(u))
+    return angle
 
 
 def evaluate(polynomials: Floats, u: Floats) -> Floats:

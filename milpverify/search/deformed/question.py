@@ -58,7 +58,7 @@ class Question:
     def __init__(self, network: Network, region: Deformed, stated: Goal) -> None:
         self.network, self.region, self.stated = network, region, stated
         self.circuit, self.rows = network.circuit, _rows(network, stated)
-        self.epsilon = float(np.finfo(network.dtype).eps)
+        self.epsilon = network.epsilon
 
     def place(self, parameters: Floats, jitter: float | Floats = 0.0) -> tuple[Floats, Bools]:
         """Inputs with the jitter cut to what is allowed, and whether they then lie in the valid range."""
