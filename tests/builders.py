@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 
 class Builder:
-    """Nodes one after another. An input of a node is a tensor's name, a constant, or None if it is left out."""
+    """Adds nodes in order. A node's input is a tensor's name, a constant, or None if it is left out."""
 
     def __init__(self, dtype=np.float32, opset=17):
         self.dtype, self.opset = np.dtype(dtype), opset

@@ -159,7 +159,7 @@ def _lower_row(network: Network, row: Floats, offset: float, strict: bool) -> _R
     if head in ("softmax", "sigmoid_shares"):  # The outputs are a convex combination's weights.
         if row.max() + offset <= 0 and row.min() + offset < 0:
             return True
-        if row.min() + offset > 0:
+        if row.min() + offset > 0 or (strict and row.min() + offset == 0):
             return False
     raise _not_linear(network)
 
@@ -170,7 +170,7 @@ def _threshold(network: Network, logit: Floats, a: Fraction, b: Fraction, strict
     No real sigmoid reaches 0 or 1, but a computed one does. A threshold at or next to an end therefore
     takes in all scores at which the model may saturate, and replay has the last word.
     """
-    least, most = b + min(a, 0), b + max(a, 0)
+    least, most = sorted([b, a + b])
     if least > 0 or (strict and least == 0):
         return False
     if most <= 0:
@@ -179,7 +179,7 @@ def _threshold(network: Network, logit: Floats, a: Fraction, b: Fraction, strict
     if share == Fraction(1, 2):
         return (logit if a > 0 else 0.0 - logit), 0.0
     odds = share / (1 - share)
-    limit = log(odds.numerator) - log(odds.denominator) if odds > 2**1000 else log(odds)
+    limit = log(odds) if odds < 2**1000 else log(int(odds) + 1)
     return _bounded(logit if a > 0 else 0.0 - logit, True, limit)
 
 

@@ -3,17 +3,18 @@
 from itertools import groupby
 from typing import NamedTuple
 
-from milpverify.network.graph import Max, Node, Relu
+from milpverify.network.graph import Affine, Max, Node, Relu
 from milpverify.network.model import Network
 
 
 class LayerRow(NamedTuple):
-    """An operator of the model file, its number of values, and the ReLUs that it takes."""
+    """An operator of the model file, its number of values, and its ReLUs and non-zero weights."""
 
     name: str
     kind: str
     size: int
     relus: int
+    weights: int
 
 
 def describe(network: Network) -> list[LayerRow]:
@@ -21,7 +22,7 @@ def describe(network: Network) -> list[LayerRow]:
     rows = []
     for (name, kind), group in groupby(network.graph.live(), lambda item: (item[1].name, item[1].kind)):
         nodes = [node for _, node in group]
-        rows.append(LayerRow(name, kind, nodes[-1].size, sum(map(_relus, nodes))))
+        rows.append(LayerRow(name, kind, nodes[-1].size, sum(map(_relus, nodes)), sum(map(_weights, nodes))))
     return rows
 
 
@@ -29,3 +30,7 @@ def _relus(node: Node) -> int:
     if isinstance(node.operation, Max):  # The largest of k values takes k - 1.
         return int((node.operation.windows >= 0).sum()) - node.size
     return node.size if isinstance(node.operation, Relu) else 0
+
+
+def _weights(node: Node) -> int:
+    return int((node.operation.weights != 0).sum()) if isinstance(node.operation, Affine) else 0

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
-from milpverify.formats.onnx.limits import Refusal, check_shape
+from milpverify.formats.onnx.limits import Refusal
+from milpverify.formats.onnx.protos import pb
 from milpverify.formats.onnx.tape import Array, Tape, Tensor, Variable
 
 ML = "ai.onnx.ml"
@@ -17,7 +17,7 @@ ML = "ai.onnx.ml"
 class Call:
     """A node with the values of its inputs. `opsets` gives the version of each domain."""
 
-    node: NodeProto
+    node: pb.NodeProto
     inputs: list[Any]
     attributes: dict[str, Any]
     opsets: dict[str, int]
@@ -88,21 +88,3 @@ def operator(*kinds: str, domain: str = "", folds: bool = False) -> Callable[[Ha
         return handler
 
     return register
-
-
-def to_array(tensor: TensorProto | SparseTensorProto) -> Array:
-    if isinstance(tensor, TensorProto):
-        return numpy_helper.to_array(tensor)
-    values, indices = to_array(tensor.values), to_array(tensor.indices)
-    array = np.zeros(check_shape(tensor.dims), values.dtype)
-    array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
-    return array
-
-
-def attribute_value(attribute: AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
-    if attribute.type == AttributeProto.STRING:
-        return value.decode()
-    if attribute.type == AttributeProto.STRINGS:
-        return [text.decode() for text in value]
-    return to_array(value) if isinstance(value, TensorProto | SparseTensorProto) else value

@@ -187,7 +187,7 @@ def after_head(call: Call) -> Any:
 
 
 def _relabel(call: Call) -> Labelled:
-    label = next(value for value in call.inputs if isinstance(value, Labelled))
+    label: Labelled = next(value for value in call.inputs if isinstance(value, Labelled))
     if call.kind in ("ArrayFeatureExtractor", "Gather") and call.inputs[1] is label:
         return replace(label, names=tuple(call.constant(0).ravel()[list(label.names)].tolist()))
     if call.kind == "LabelEncoder":

@@ -1,6 +1,6 @@
 """Arithmetic and activations, entry by entry."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -11,6 +11,7 @@ from milpverify.formats.onnx.limits import Refusal
 from milpverify.formats.onnx.tape import (
     UNBOUNDED,
     Array,
+    Comparison,
     Tape,
     Tensor,
     Variable,
@@ -54,6 +55,9 @@ def clip(tape: Tape, x: Variable, low: Array | float, high: Array | float) -> Va
 
 @operator("Add", "Sub", "Mul", folds=True)
 def _arithmetic(call: Call) -> Any:
+    if call.kind == "Mul" and any(isinstance(value, Comparison) for value in call.inputs):
+        test, other = sorted(call.inputs, key=lambda value: not isinstance(value, Comparison))
+        return _where(replace(call, inputs=[test, other, np.zeros(())]))
     a, b = call.tensors()
     if call.get("axis") is not None:  # Before opset 7 a node said where its second input lines up.
         b = b.reshape(*b.shape, *[1] * (a.ndim - b.ndim - range(a.ndim)[call.get("axis")]))
@@ -176,14 +180,6 @@ def _extreme(call: Call) -> Tensor:
     common_shape(best, *constants)
     best = at_least(call.tape, best, reduce(np.maximum, constants, np.array(-np.inf)))
     return best if call.kind == "Max" else _negative(best)
-
-
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    """Whether a > b. Its only use is to choose between branches that meet at a = b, so ties do not matter."""
-
-    a: Tensor
-    b: Tensor
 
 
 @operator("Greater", "GreaterOrEqual", "Less", "LessOrEqual")

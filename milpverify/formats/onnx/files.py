@@ -6,23 +6,22 @@ from collections.abc import Iterable, Iterator
 from io import BytesIO
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from milpverify.formats.onnx.limits import MAX_BYTES, Refusal, check
+from milpverify.formats.onnx.protos import pb
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK = 2**24
 
 
-def read_model(source: Path | bytes | ModelProto) -> ModelProto:
+def read_model(source: Path | bytes | pb.ModelProto) -> pb.ModelProto:
     """A copy of the model that refers to no other file."""
-    model = ModelProto()
+    model = pb.ModelProto()
     try:
-        if isinstance(source, ModelProto):
-            model.CopyFrom(source)
-        else:
-            model.ParseFromString(_contents(source))
+        model.ParseFromString(
+            _contents(source) if isinstance(source, Path | bytes) else source.SerializeToString()
+        )
     except (DecodeError, EOFError, zlib.error, gzip.BadGzipFile):
         raise Refusal("not an ONNX model, or a truncated one") from None
     except OSError as error:
@@ -31,7 +30,7 @@ def read_model(source: Path | bytes | ModelProto) -> ModelProto:
         raise Refusal("not an ONNX model, or a truncated one")
     room = MAX_BYTES - model.ByteSize()
     for tensor in _model_tensors(model):
-        if tensor.data_location == TensorProto.EXTERNAL:
+        if tensor.data_location == pb.TensorProto.EXTERNAL:
             if not isinstance(source, Path):
                 raise Refusal("its weights are in another file: pass the model's path")
             room -= _embed(tensor, source.parent, room)
@@ -50,7 +49,7 @@ def _contents(source: Path | bytes) -> bytes:
         return b"".join(chunks)
 
 
-def _embed(tensor: TensorProto, folder: Path, room: int) -> int:
+def _embed(tensor: pb.TensorProto, folder: Path, room: int) -> int:
     """Read a tensor's external data into it, and return the number of bytes."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
@@ -71,12 +70,12 @@ def _embed(tensor: TensorProto, folder: Path, room: int) -> int:
             tensor.raw_data = file.read(length)
     except (OSError, ValueError, RuntimeError) as error:
         raise Refusal(f"its weights file {location!r} cannot be read: {error}") from None
-    tensor.data_location = TensorProto.DEFAULT
+    tensor.data_location = pb.TensorProto.DEFAULT
     del tensor.external_data[:]
     return length
 
 
-def _model_tensors(model: ModelProto) -> Iterator[TensorProto]:
+def _model_tensors(model: pb.ModelProto) -> Iterator[pb.TensorProto]:
     yield from _graph_tensors(model.graph)
     for function in model.functions:
         yield from _node_tensors(function.node)
@@ -84,20 +83,20 @@ def _model_tensors(model: ModelProto) -> Iterator[TensorProto]:
             yield from _attribute_tensors(attribute)
 
 
-def _graph_tensors(graph: GraphProto) -> Iterator[TensorProto]:
+def _graph_tensors(graph: pb.GraphProto) -> Iterator[pb.TensorProto]:
     yield from graph.initializer
     for tensor in graph.sparse_initializer:
         yield from (tensor.values, tensor.indices)
     yield from _node_tensors(graph.node)
 
 
-def _node_tensors(nodes: Iterable[NodeProto]) -> Iterator[TensorProto]:
+def _node_tensors(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.TensorProto]:
     for node in nodes:
         for attribute in node.attribute:
             yield from _attribute_tensors(attribute)
 
 
-def _attribute_tensors(attribute: AttributeProto) -> Iterator[TensorProto]:
+def _attribute_tensors(attribute: pb.AttributeProto) -> Iterator[pb.TensorProto]:
     yield from (attribute.t, *attribute.tensors)
     for tensor in (attribute.sparse_tensor, *attribute.sparse_tensors):
         yield from (tensor.values, tensor.indices)

@@ -3,17 +3,15 @@
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, defs, helper, numpy_helper, shape_inference
 
 from milpverify.formats.onnx.calls import Call, operator
 from milpverify.formats.onnx.limits import Refusal, check_shape
-from milpverify.formats.onnx.tape import Array, Variable
+from milpverify.formats.onnx.protos import dtype_of
+from milpverify.formats.onnx.tape import Array, Comparison, Variable, common_shape
 from milpverify.witness.runtime import open_session
 
 IR_VERSION = 10
 """The newest file format that every supported onnxruntime reads."""
-
-FLOAT_TYPES = (TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 _RANDOM = {
     "Bernoulli",
@@ -31,16 +29,17 @@ _SELECTING = {"Compress", "NonZero", "Unique"}
 _SHORT = 64
 
 
-def evaluate(call: Call, inputs: list[Array | None], kind: str = "", **attributes: Any) -> tuple[Array, ...]:
-    """Run the call's node, or a node of another kind, on constants in onnxruntime."""
+def evaluate(call: Call, inputs: list[Array | None]) -> tuple[Array, ...]:
+    """Run the call's node on constants in onnxruntime."""
+    from onnx import defs, helper, numpy_helper, shape_inference
+
     if call.kind in _RANDOM:
         raise Refusal("it is random")
     names = ["" if value is None else f"in{k}" for k, value in enumerate(inputs)]
     feeds = {name: np.asarray(value, order="C") for name, value in zip(names, inputs, strict=True) if name}
     outputs = [f"out{k}" for k in range(len(call.node.output))]
-    node = helper.make_node(kind or call.kind, names, outputs, domain=call.node.domain, **attributes)
-    if not kind:
-        node.attribute.extend(call.node.attribute)
+    node = helper.make_node(call.kind, names, outputs, domain=call.node.domain)
+    node.attribute.extend(call.node.attribute)
     declared = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
         for name, value in feeds.items()
@@ -90,17 +89,27 @@ def _size(call: Call) -> Array:
 
 @operator("Cast", "CastLike", folds=True)
 def _cast(call: Call) -> Any:
+    if isinstance(call.inputs[0], Comparison):  # a mask of zeros and ones
+        return call.inputs[0]
     x = call.tensor()
     if call.kind == "Cast":
-        dtype = helper.tensor_dtype_to_np_dtype(call.get("to"))
+        dtype = dtype_of(call.get("to"))
     else:
-        like = call.tensor(1)
-        dtype = call.tape.precision.dtype if isinstance(like, Variable) else like.dtype
+        dtype = getattr(call.tensor(1), "dtype", call.tape.precision.dtype)
     if not isinstance(x, Variable):
-        plain = x.dtype.kind in "biuf" and dtype.kind in "biuf"
-        to = helper.np_dtype_to_tensor_dtype(dtype)
-        return x.astype(dtype) if plain else evaluate(call, [x], "Cast", to=to)
-    if helper.np_dtype_to_tensor_dtype(dtype) not in FLOAT_TYPES:
+        return x.astype(dtype)
+    if dtype not in (np.float16, np.float32, np.float64):
         raise Refusal(f"rounding to {dtype} is not piecewise linear")
     call.tape.computes_in(dtype)
     return x
+
+
+@operator("Equal", "Range", folds=True)
+def _shape_arithmetic(call: Call) -> Array:
+    """What exporters compute shapes with, besides sums and products."""
+    if call.kind == "Equal":
+        common_shape(*call.tensors())
+        return np.asarray(call.constant(0) == call.constant(1))
+    start, limit, step = (call.constant(k) for k in range(3))
+    (count,) = check_shape([np.ceil((limit.item() - start.item()) / step.item())])
+    return np.asarray(start + np.arange(count) * step, start.dtype)

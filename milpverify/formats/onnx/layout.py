@@ -164,12 +164,12 @@ def _by_position(call: Call) -> Variable:
 
 
 @operator("Scatter", "ScatterElements", "ScatterND")
-def _scatter(call: Call) -> Variable:
+def _scatter(call: Call) -> Any:
     x, indices, updates = lift(call.tensor()), call.constant(1), lift(call.tensor(2))
     if call.kind == "ScatterND":
         targets = x.positions[tuple(np.moveaxis(indices, -1, 0))].ravel()
     else:
-        grid = list(np.indices(indices.shape, sparse=True))
+        grid: list[Array] = list(np.indices(indices.shape, sparse=True))
         grid[call.get("axis", 0)] = indices
         targets = x.positions[tuple(grid)].ravel()
     both = concatenate([x.reshape(-1), updates.reshape(-1)], 0)

@@ -6,13 +6,13 @@ from math import prod
 MAX_BYTES = 2**29
 """The model after decompression, with its external weights."""
 
-MAX_TENSOR = 2**24
+MAX_TENSOR = 2**22
 """Values in one computed tensor."""
 
 MAX_VALUES = 2**26
 """Values in all computed tensors together."""
 
-MAX_WEIGHTS = 2**27
+MAX_WEIGHTS = 2**26
 """Connections between values, with convolutions written out."""
 
 MAX_NODES = 100_000

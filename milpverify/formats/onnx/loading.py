@@ -7,15 +7,15 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from milpverify.errors import InputError
 from milpverify.formats.onnx.agreement import check_agreement
 from milpverify.formats.onnx.batches import first_item
 from milpverify.formats.onnx.files import read_model
-from milpverify.formats.onnx.folding import FLOAT_TYPES, IR_VERSION
+from milpverify.formats.onnx.folding import IR_VERSION
 from milpverify.formats.onnx.limits import Refusal, check_shape
 from milpverify.formats.onnx.outputs import Scores, choose, expose
+from milpverify.formats.onnx.protos import FLOAT_TYPES, dtype_of, pb
 from milpverify.formats.onnx.tape import Tape
 from milpverify.formats.onnx.tracing import Tracer
 from milpverify.network.graph import Graph
@@ -25,9 +25,9 @@ from milpverify.network.model import Feed, Network
 _LONGEST_REASON = 500
 
 
-def load_network(source: str | PathLike[str] | bytes | ModelProto) -> Network:
+def load_network(source: str | PathLike[str] | bytes | pb.ModelProto) -> Network:
     """Read an ONNX model, gzipped or not, and check our reading of it against onnxruntime."""
-    given = source if isinstance(source, bytes | ModelProto) else Path(source)
+    given = Path(source) if isinstance(source, str | PathLike) else source
     name = str(given) if isinstance(given, Path) else "the model"
     try:
         return _load(read_model(given), name)
@@ -36,7 +36,7 @@ def load_network(source: str | PathLike[str] | bytes | ModelProto) -> Network:
         raise InputError(f"{name}: {reason.strip()}") from refusal
 
 
-def _load(model: ModelProto, name: str) -> Network:
+def _load(model: pb.ModelProto, name: str) -> Network:
     graph = model.graph
     constants = {tensor.name for tensor in graph.initializer} | {
         t.values.name for t in graph.sparse_initializer
@@ -64,10 +64,12 @@ def _load(model: ModelProto, name: str) -> Network:
     return _checked(model, name, feeds, tape, tape.graph, scores, 1)
 
 
-def _feed(value: ValueInfoProto) -> Feed:
+def _feed(value: pb.ValueInfoProto) -> Feed:
     tensor = value.type.tensor_type
     if tensor.elem_type not in FLOAT_TYPES:
-        kind = {number: word.lower() for word, number in TensorProto.DataType.items()}.get(tensor.elem_type)
+        kind = {number: word.lower() for word, number in pb.TensorProto.DataType.items()}.get(
+            tensor.elem_type
+        )
         raise Refusal(f"its input {value.name!r} is of type {kind}, and must be float16, float32 or float64")
     if not tensor.HasField("shape"):
         raise Refusal(f"its input {value.name!r} has no shape: export it with one")
@@ -76,10 +78,10 @@ def _feed(value: ValueInfoProto) -> Feed:
         if axis and dim.dim_value <= 0 and "batch" not in dim.dim_param.lower() and dim.dim_param != "N":
             raise Refusal(f"axis {axis} of its input {value.name!r} has no fixed size: export it with one")
     shape = check_shape(max(dim.dim_value, 1) for dim in dims)
-    return Feed(value.name, shape, helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+    return Feed(value.name, shape, dtype_of(tensor.elem_type))
 
 
-def _trace(model: ModelProto, feeds: tuple[Feed, ...], batch: int) -> tuple[Tape, Scores]:
+def _trace(model: pb.ModelProto, feeds: tuple[Feed, ...], batch: int) -> tuple[Tape, Scores]:
     """Trace the model with the first axis of each input divided by `batch`."""
     sizes = [prod(feed.shape) // batch for feed in feeds]
     tape, inputs = Tape(sum(sizes), batch), {}
@@ -96,7 +98,7 @@ def _trace(model: ModelProto, feeds: tuple[Feed, ...], batch: int) -> tuple[Tape
 
 
 def _checked(
-    model: ModelProto,
+    model: pb.ModelProto,
     name: str,
     feeds: tuple[Feed, ...],
     tape: Tape,
@@ -109,7 +111,7 @@ def _checked(
         raise Refusal(
             f"its head chooses among {value.classes} of its {outputs} outputs, not among two or more"
         )
-    replayed = ModelProto()
+    replayed = pb.ModelProto()
     replayed.CopyFrom(model)
     replayed.ir_version = min(model.ir_version, IR_VERSION)
     output_name = expose(replayed, scores, batch)

@@ -1,13 +1,14 @@
 """Which of a model's outputs are its scores."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from onnx import ModelProto, helper
-
 from milpverify.formats.onnx.classifiers import Headed, Labelled, headed, is_pair
 from milpverify.formats.onnx.limits import Refusal
+from milpverify.formats.onnx.protos import pb
 from milpverify.formats.onnx.tape import Variable, concatenate
+from milpverify.formats.onnx.tracing import needed
 from milpverify.network.model import Label
 
 
@@ -20,8 +21,8 @@ class Scores(NamedTuple):
     label: str = ""
 
 
-def choose(model: ModelProto, values: list[Any]) -> Scores:
-    """The output that labels are read off, or else the one with a head, or else all of them joined."""
+def choose(model: pb.ModelProto, values: list[Any]) -> Scores:
+    """The output that labels are read off, or the one softmax, or the one computed from all others; else all."""
     outputs = dict(zip((output.name for output in model.graph.output), values, strict=True))
     numeric = {name: headed(x) for name, x in outputs.items() if isinstance(x, Variable | Headed)}
     labelled = {name: x for name, x in outputs.items() if isinstance(x, Labelled)}
@@ -32,8 +33,13 @@ def choose(model: ModelProto, values: list[Any]) -> Scores:
         if not any(value.scores.same(other.scores) for other in distinct.values()):
             distinct[name] = value
     normalised = [name for name, value in numeric.items() if value.classes]
-    if len(distinct) > 1 and len(normalised) == 1:
-        distinct = {normalised[0]: numeric[normalised[0]]}
+    if len(distinct) > 1:
+        last = (
+            normalised
+            if len(normalised) == 1
+            else [name for name in distinct if _follows(model, name, distinct)]
+        )
+        distinct = {name: numeric[name] for name in last} or distinct
     if not distinct:
         raise Refusal("none of its outputs is a continuous function of its input")
     if len(distinct) == 1:
@@ -44,11 +50,15 @@ def choose(model: ModelProto, values: list[Any]) -> Scores:
     return Scores(headed(joined), list(numeric))
 
 
+def _follows(model: pb.ModelProto, name: str, others: Iterable[str]) -> bool:
+    return {output for node in needed(model.graph.node, [name]) for output in node.output}.issuperset(others)
+
+
 def _paired(value: Headed) -> Headed:
     return replace(value, head="sigmoid_pair") if value.head == "sigmoid" and is_pair(value.scores) else value
 
 
-def _under_labels(model: ModelProto, numeric: dict[str, Headed], labelled: dict[str, Labelled]) -> Scores:
+def _under_labels(model: pb.ModelProto, numeric: dict[str, Headed], labelled: dict[str, Labelled]) -> Scores:
     tensors = {output.name for output in model.graph.output if not output.type.HasField("sequence_type")}
     label = next((name for name in labelled if name in tensors), "")
     first = labelled[label] if label else next(iter(labelled.values()))
@@ -64,15 +74,17 @@ def _under_labels(model: ModelProto, numeric: dict[str, Headed], labelled: dict[
     return Scores(value, [tensor], () if names == tuple(range(len(names))) else names, label)
 
 
-def expose(model: ModelProto, scores: Scores, batch: int) -> str:
+def expose(model: pb.ModelProto, scores: Scores, batch: int) -> str:
     """Make the scores one output of the model, and return its name."""
     graph, (name, *others) = model.graph, scores.tensors
     if others:
         name = "+".join(scores.tensors)
         flat = [f"{name}:{k}" for k in range(len(scores.tensors))]
         for source, target in zip(scores.tensors, flat, strict=True):
-            graph.node.append(helper.make_node("Flatten", [source], [target], axis=int(batch > 1)))
-        graph.node.append(helper.make_node("Concat", flat, [name], axis=1))
+            node = graph.node.add(op_type="Flatten", input=[source], output=[target])
+            node.attribute.add(name="axis", type=pb.AttributeProto.INT, i=int(batch > 1))
+        node = graph.node.add(op_type="Concat", input=flat, output=[name])
+        node.attribute.add(name="axis", type=pb.AttributeProto.INT, i=1)
     if all(output.name != name for output in graph.output):
-        graph.output.append(helper.make_empty_tensor_value_info(name))
+        graph.output.add(name=name)
     return name

@@ -55,7 +55,7 @@ def _rnn(call: Call) -> tuple[Any, Any]:
             outputs[t] = new.scaled(running.astype(float))
         sequences.append(stack([outputs[t] for t in range(steps)], 0))
         finals.append(state)
-    y = stack(list(sequences), 1)
+    y = stack(sequences, 1)
     return (y.moved(lambda part: part.transpose(2, 0, 1, 3)) if call.get("layout") else y), stack(
         finals, 0
     ).moved(swap)

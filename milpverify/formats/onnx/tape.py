@@ -1,6 +1,5 @@
 """Symbolic tensors, and the tape that turns operations on them into nodes of the graph."""
 
-from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from milpverify.arrays import Floats, Ints, Sparse
-from milpverify.formats.onnx.limits import Refusal, check_shape, check_weights
+from milpverify.formats.onnx.limits import MAX_NODES, Refusal, check, check_shape, check_weights
 from milpverify.network.graph import Graph
 
 Array: TypeAlias = NDArray[Any]
@@ -69,6 +68,14 @@ class Variable:
 Tensor: TypeAlias = Variable | Array
 
 
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Whether a > b. Its only use is to choose between branches that meet at a = b, so ties do not matter."""
+
+    a: Tensor
+    b: Tensor
+
+
 def common_shape(*tensors: Tensor | float) -> tuple[int, ...]:
     return check_shape(np.broadcast_shapes(*(getattr(tensor, "shape", ()) for tensor in tensors)))
 
@@ -114,7 +121,7 @@ class Tape:
         self.graph, self.batch = Graph(inputs), batch
         self.label = "", ""
         self.precision = np.finfo(np.float64)
-        self._starts = [0]
+        self._starts = np.zeros(MAX_NODES + 2, int)  # The id of each node's first value.
         self._weights = 0
         self.input = self._register(0)
 
@@ -199,15 +206,19 @@ class Tape:
         return self.graph.output
 
     def _register(self, node: int) -> Variable:
-        size, start = self.graph[node].size, self._starts[-1]
+        check(node, MAX_NODES, "operators")
+        size, start = self.graph[node].size, self._starts[node]
         if not size:
             raise Refusal("it gives an empty tensor")
-        self._starts.append(start + size)
+        self._starts[node + 1] = start + size
         return Variable(np.arange(start, start + size), np.ones(size), np.zeros(size))
+
+    def _owners(self, ids: Ints) -> Ints:
+        return np.searchsorted(self._starts[: len(self.graph.nodes)], ids, "right") - 1
 
     def _whole_node(self, x: Variable) -> int | None:
         """The node whose values are x but for its shift, if there is one."""
-        node = bisect_right(self._starts, x.ids[0]) - 1
+        node = int(self._owners(x.ids[:1])[0])
         whole = np.array_equal(x.ids, np.arange(self._starts[node], self._starts[node + 1]))
         return node if whole and (x.scale == 1).all() else None
 
@@ -215,11 +226,10 @@ class Tape:
         """The nodes that x reads, and the matrix that takes their joined values to x but for its shift."""
         used = finite(x.scale) != 0
         ids = x.ids[used]
-        first = bisect_right(self._starts, ids.min()) - 1 if len(ids) else 0
-        starts = np.array(self._starts[first:])
-        nodes, owner = np.unique(np.searchsorted(starts, ids, "right") - 1, return_inverse=True)
+        starts = self._starts
+        nodes, owner = np.unique(self._owners(ids), return_inverse=True)
         nodes = nodes if len(nodes) else np.zeros(1, int)
         joined = np.r_[0, np.cumsum(starts[nodes + 1] - starts[nodes])]
         columns = (ids + (joined[:-1] - starts[nodes])[owner]).astype(np.int32)
         entries = x.scale[used], columns, np.r_[0, np.cumsum(used)].astype(np.int32)
-        return (first + nodes).tolist(), sparse.csr_array(entries, shape=(x.size, joined[-1]))
+        return nodes.tolist(), sparse.csr_array(entries, shape=(x.size, joined[-1]))

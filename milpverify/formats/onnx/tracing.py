@@ -8,13 +8,13 @@ from itertools import count
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, defs
 
 from milpverify.formats.onnx import elementwise, layout, products, recurrent, resizing, windows  # noqa: F401
-from milpverify.formats.onnx.calls import OPERATORS, Call, attribute_value, to_array
+from milpverify.formats.onnx.calls import ML, OPERATORS, Call
 from milpverify.formats.onnx.classifiers import Headed, HiddenHead, Labelled, after_head
 from milpverify.formats.onnx.folding import evaluate
 from milpverify.formats.onnx.limits import MAX_NESTING, MAX_NODES, MAX_VALUES, Refusal, check
+from milpverify.formats.onnx.protos import attribute_value, pb, to_array
 from milpverify.formats.onnx.tape import Tape, Variable, stack
 
 Values: TypeAlias = MutableMapping[str, Any]
@@ -32,24 +32,24 @@ class _Scope:
     """The opsets in force, and the attributes that the enclosing function was called with."""
 
     opsets: dict[str, int]
-    arguments: dict[str, AttributeProto] = field(default_factory=dict)
+    arguments: dict[str, pb.AttributeProto] = field(default_factory=dict)
     depth: int = 0
 
 
-def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
+def _opsets(imports: Iterable[pb.OperatorSetIdProto]) -> dict[str, int]:
     return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in imports}
 
 
-def _reads(node: NodeProto) -> set[str]:
+def _reads(node: pb.NodeProto) -> set[str]:
     """The names that a node uses, with those that its subgraphs use."""
     names = set(node.input)
     for attribute in node.attribute:
-        if attribute.type == AttributeProto.GRAPH:
+        if attribute.type == pb.AttributeProto.GRAPH:
             names.update(*map(_reads, attribute.g.node), (value.name for value in attribute.g.output))
     return names - {""}
 
 
-def _needed(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
+def needed(nodes: Sequence[pb.NodeProto], outputs: Iterable[str]) -> list[pb.NodeProto]:
     """The nodes that the outputs depend on, each after those that it reads."""
     nodes = list(nodes)
     makers = {name: index for index, node in enumerate(nodes) for name in node.output}
@@ -69,7 +69,7 @@ def _needed(nodes: Sequence[NodeProto], outputs: Iterable[str]) -> list[NodeProt
 
 
 class Tracer:
-    def __init__(self, model: ModelProto, tape: Tape) -> None:
+    def __init__(self, model: pb.ModelProto, tape: Tape) -> None:
         self.model, self.tape = model, tape
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.nodes = self.values = 0
@@ -79,7 +79,7 @@ class Tracer:
         with np.errstate(all="ignore"):  # The tape refuses what is not finite.
             return self._graph(self.model.graph, inputs, _Scope(_opsets(self.model.opset_import)))
 
-    def _graph(self, graph: GraphProto, values: Values, scope: _Scope) -> list[Any]:
+    def _graph(self, graph: pb.GraphProto, values: Values, scope: _Scope) -> list[Any]:
         for tensor in (*graph.initializer, *graph.sparse_initializer):
             name = getattr(tensor, "values", tensor).name
             try:
@@ -89,12 +89,12 @@ class Tracer:
         return self._run(graph.node, [value.name for value in graph.output], values, scope)
 
     def _run(
-        self, nodes: Sequence[NodeProto], outputs: Sequence[str], values: Values, scope: _Scope
+        self, nodes: Sequence[pb.NodeProto], outputs: Sequence[str], values: Values, scope: _Scope
     ) -> list[Any]:
         check(scope.depth, MAX_NESTING, "levels of nested functions, branches and loops")
         check(len(nodes), MAX_NODES, "operators")
         self._count(None)
-        for node in _needed(nodes, outputs):
+        for node in needed(nodes, outputs):
             label = node.name or next(filter(None, node.output)), node.op_type
             try:
                 results = self._node(node, label, values, scope)
@@ -118,7 +118,7 @@ class Tracer:
         self.values += sum(x.size for x in results or () if isinstance(x, Variable | np.ndarray))
         check(self.values, MAX_VALUES, "computed values")
 
-    def _node(self, node: NodeProto, label: tuple[str, str], values: Values, scope: _Scope) -> Any:
+    def _node(self, node: pb.NodeProto, label: tuple[str, str], values: Values, scope: _Scope) -> Any:
         inputs = [_look_up(values, name) if name else None for name in node.input]
         if scope.depth or node.domain == "ai.onnx":
             node = _resolved(node, scope)
@@ -141,11 +141,11 @@ class Tracer:
         constant = all(value is None or isinstance(value, np.ndarray) for value in inputs)
         if known and (known.folds or not constant):
             return known.handler(call)
-        if constant and defs.has(call.kind, node.domain):
+        if constant and node.domain in ("", ML):
             return evaluate(call, inputs)
         raise Refusal("it is not supported; only piecewise-linear operators are")
 
-    def _body(self, graph: GraphProto, inputs: list[Any], values: Values, scope: _Scope) -> list[Any]:
+    def _body(self, graph: pb.GraphProto, inputs: list[Any], values: Values, scope: _Scope) -> list[Any]:
         bound = {declared.name: value for declared, value in zip(graph.input, inputs, strict=True)}
         return self._graph(graph, ChainMap(bound, values), scope)
 
@@ -210,9 +210,9 @@ def _decided(condition: Any) -> bool:
     return bool(condition.item())
 
 
-def _resolved(node: NodeProto, scope: _Scope) -> NodeProto:
+def _resolved(node: pb.NodeProto, scope: _Scope) -> pb.NodeProto:
     """The node with the enclosing function's arguments in place of references to them."""
-    copy = NodeProto(op_type=node.op_type, overload=node.overload, input=node.input, output=node.output)
+    copy = pb.NodeProto(op_type=node.op_type, overload=node.overload, input=node.input, output=node.output)
     copy.domain = "" if node.domain == "ai.onnx" else node.domain
     for attribute in node.attribute:
         if value := scope.arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:

@@ -79,7 +79,7 @@ def _taps(lengths: Sequence[int], coordinates: Sequence[Ints]) -> Ints:
 def _per_channel(x: Variable, taps: Ints) -> Ints:
     """[batch, channels, *output positions, taps]: the same taps as positions in x."""
     check_weights(*x.shape[:2], taps.size)
-    firsts = np.arange(0, x.size, prod(x.shape[2:]), np.int32).reshape(*x.shape[:2], *[1] * taps.ndim)
+    firsts = np.arange(0, x.size, prod(x.shape[2:]), dtype=np.int32).reshape(*x.shape[:2], *[1] * taps.ndim)
     return np.where(taps < 0, -1, taps + firsts)
 
 
