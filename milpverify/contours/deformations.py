@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from math import ceil, inf, isfinite
+from math import ceil, floor, inf, isfinite, log10
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -89,7 +89,7 @@ class Deformation:
             raise InputError(f"--sweep {step:g} makes more than {MOST_INTERVALS:,} intervals")
         # Rounding keeps 0:0.07 by 0.01 at seven intervals, and their ends as one would type them.
         count = max(1, ceil(round((high - low) / step, 9)))
-        digits = 9 - int(np.floor(np.log10(step)))
+        digits = 9 - floor(log10(step))
         ends = [low, *(round(low + k * step, digits) + 0.0 for k in range(1, count)), high]
         intervals = zip(ends, ends[1:], strict=False)
         return [(pair, replace(self, **dict.fromkeys(varied, pair))) for pair in intervals]  # type: ignore[arg-type]
@@ -199,7 +199,7 @@ class Deformed:
 
     def far(self, name: str) -> float:
         """A round value of a parameter at which float32 all but loses the contour's shape."""
-        return 10.0 ** round(np.log10(self.unit(name)) + 6)
+        return 10.0 ** round(log10(self.unit(name)) + 6)
 
     def named(self, parameters: Floats) -> dict[str, float]:
         return dict(zip(self.ranges, (parameters + 0.0).tolist(), strict=True))

@@ -88,4 +88,4 @@ def _is_curve(rows: Floats, layout: Layout) -> bool:
     points = to_points(rows, layout)
     one, two = (np.linalg.norm(points[:, n:] - points[:, :-n], axis=-1).mean(axis=1) for n in (1, 2))
     off_diagonal = np.abs(points[..., 0] - points[..., 1]).mean(axis=1)
-    return 2 * np.count_nonzero((one < ZIGZAG * two) & (off_diagonal > ON_DIAGONAL * one)) > len(rows)
+    return bool(np.mean((one < ZIGZAG * two) & (off_diagonal > ON_DIAGONAL * one)) > 0.5)

@@ -67,7 +67,7 @@ def plot_results(
     shown, strips = results[:MOST_PANELS], [result for result in results if result.classes][:MOST_STRIPS]
     heights = [_grid(len(shown))[0] * PANEL_INCHES + 0.5] + [1.1 + 0.28 * len(strips)] * bool(strips)
     with _figure(path, max(_grid(len(shown))[1] * PANEL_INCHES, 6), sum(heights)) as figure:
-        parts = np.ravel(figure.subfigures(len(heights), height_ratios=heights))
+        parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
         for axes, result in zip(_panels(parts[0], len(shown)), shown, strict=True):
             _draw_result(axes, result, points[result.row], layout, deformation)
         _legend(parts[0], len(shown), len(results))
@@ -120,7 +120,7 @@ def _panels(figure: "Figure | SubFigure", count: int) -> list["Axes"]:
 
 
 def _legend(figure: "SubFigure", shown: int, total: int) -> None:
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
@@ -177,10 +177,10 @@ def _draw_classes(axes: "Axes", results: Sequence[SampleResult], name: str) -> N
             if (b - a) / (right - left) > 0.014 * len(text):
                 axes.text((a + b) / 2, line, text, ha="center", va="center", fontsize=8)
         if result.parameters and name in result.parameters:
-            axes.plot(result.parameters[name], line, "|", color=WITNESS, markersize=15, markeredgewidth=2)
+            axes.plot(result.parameters[name], line, "|", color=SAMPLE, markersize=15, markeredgewidth=2)
     axes.set_yticks(range(len(results)), [f"row {result.row}" for result in results])
     axes.set(xlim=(left, right), ylim=(len(results) - 0.5, -0.5), xlabel=AXIS_NAMES.get(name, name))
-    axes.set_title("predicted class (grey: the label; orange mark: the witness)")
+    axes.set_title("predicted class (grey: the label; black mark: the witness)")
     if name == "rotate" and right - left == 360:
         axes.set_xticks(np.linspace(left, right, 9))
 

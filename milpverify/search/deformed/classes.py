@@ -32,7 +32,7 @@ def class_intervals(
     index, far = list(region.ranges).index(name), region.far(name)
     nearest, sides = float(region.nearest[index]), []
     for end in np.nan_to_num(region.ends[:, index], posinf=far, neginf=-far).tolist():
-        found = []
+        found: list[tuple[float, float, int]] = []
         for leg in legs(network.circuit, region, nearest, end) if end != nearest else ():
             if time.monotonic() > deadline:
                 return None
@@ -53,11 +53,10 @@ def _winners(leg: Leg) -> tuple[Floats, Floats, Ints]:
     if scores.shape[2] == 1:
         scores = np.concatenate([0 * scores, scores], axis=2)  # a sigmoid's two classes
     contends = -least(-scores, knots) >= least(scores, knots).max(axis=1, keepdims=True)
-    shared = np.flatnonzero(contends.sum(axis=1) > 1)
-    pairs = [(p, *np.flatnonzero(contends[p])[list(np.triu_indices(contends[p].sum(), 1))]) for p in shared]
-    pieces = np.concatenate([np.zeros(0, int), *(np.full(len(a), p) for p, a, _ in pairs)])
-    gaps = np.concatenate([np.zeros((0, 3)), *((scores[p][:, a] - scores[p][:, b]).T for p, a, b in pairs)])
-    cuts, middles, owners = refine(knots, pieces, gaps)
+    pieces, leaders = np.nonzero(contends)
+    pairs, rivals = np.nonzero(contends[pieces] & (np.arange(scores.shape[2]) > leaders[:, None]))
+    pieces, leaders = pieces[pairs], leaders[pairs]
+    cuts, middles, owners = refine(knots, pieces, scores[pieces, :, leaders] - scores[pieces, :, rivals])
     winners = evaluate(scores[owners], middles).argmax(axis=1)
     firsts = np.flatnonzero(np.diff(winners, prepend=-1))
     edges = leg.parameter(cuts[np.r_[firsts, -1]])

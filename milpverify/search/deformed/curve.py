@@ -40,7 +40,7 @@ class Leg:
     pieces: Pieces
 
     def parameter(self, u: Floats) -> Floats:
-        values = np.clip(self.start + self.step(u), *sorted((self.start, self.stop)))
+        values = np.clip(self.start + self.step(u), min(self.start, self.stop), max(self.start, self.stop))
         return np.where(u < self.pieces.knots[-1], values, self.stop)
 
 

@@ -18,7 +18,7 @@ Line: TypeAlias = tuple[Fraction, Fraction]
 
 FLAT: Line = (Fraction(0), Fraction(0))
 # Beyond this no float32 input can be written down.
-UNREACHABLE = 2**127
+UNREACHABLE = Fraction(2**127)
 
 
 def last_change(
@@ -31,11 +31,9 @@ def last_change(
     weights, roots = circuit.weights, [Fraction(0)]
 
     def combine(lines: list[Line], factors: Floats, constant: float) -> Line:
-        terms = [
-            (Fraction(w), line) for w, line in zip(factors.tolist(), lines, strict=True) if w and line != FLAT
-        ]
-        slope = sum((w * line[0] for w, line in terms), Fraction(0))
-        intercept = sum((w * line[1] for w, line in terms), Fraction(constant))
+        ratios = [factor.as_integer_ratio() for factor in factors.tolist()]
+        slope = _dot(ratios, [line[0] for line in lines])
+        intercept = _dot(ratios, [line[1] for line in lines]) + Fraction(constant)
         if slope:
             roots.append(-intercept / slope)
         return slope, intercept
@@ -55,3 +53,10 @@ def last_change(
     return float(min(distance, UNREACHABLE)), distance > UNREACHABLE or bool(
         rows.possible(np.array(above, float)).any()
     )
+
+
+def _dot(ratios: list[tuple[int, int]], values: list[Fraction]) -> Fraction:
+    """All denominators are powers of two, so the largest is a common one and no gcd is needed on the way."""
+    terms = [(n * v.numerator, d * v.denominator) for (n, d), v in zip(ratios, values, strict=True) if v]
+    common = max((d for _, d in terms), default=1)
+    return Fraction(sum(n * (common // d) for n, d in terms), common)

@@ -12,7 +12,7 @@ from milpverify.contours.deformations import ROUNDING, identity
 from milpverify.contours.lifting import Lift
 from milpverify.problem import TIMED_OUT, Effort, Outcome, Settings
 from milpverify.search.deformed.costs import ParameterCost
-from milpverify.search.deformed.curve import Leg, evaluate, least, legs, refine, vector
+from milpverify.search.deformed.curve import LONGEST_LEG, Leg, evaluate, least, legs, refine, vector
 from milpverify.search.deformed.question import UNREPLAYED, Question
 from milpverify.search.deformed.tail import last_change
 
@@ -83,25 +83,26 @@ class Tracer:
 
     def decide(self) -> Outcome:
         """Any violation, or a proof that there is none."""
-        for leg in legs(
-            self.question.circuit, self.region, self.low, min(self.high, self._turn_after(self.low))
-        ):
+        walked: Iterator[Leg] = legs(self.question.circuit, self.region, self.low, self.high)
+        if self.high - self.low > LONGEST_LEG * self.region.unit(self.name):
+            # From a far end, one leg would pass the identity with that end's large rounding errors.
+            walked = self._both_ways()
+        for leg in walked:
+            if self.settings.remaining <= 0:
+                return Outcome(reason=TIMED_OUT, effort=self._effort)
             self.pieces += len(leg.pieces.outputs)
             for suspect in suspects(self.question, leg):
                 if found := self._first_witness(iter((suspect.deepest, suspect.far, suspect.near))):
                     return Outcome(witness=found[1], parameters=self._named(found[0]), effort=self._effort)
                 self._doubt(leg, suspect)
-            if self.settings.remaining <= 0 and leg.stop != self.high:
-                return Outcome(reason=TIMED_OUT, effort=self._effort)
         return Outcome(proved=not self.reason, reason=self.reason, effort=self._effort)
 
     def minimize(self, cost: ParameterCost) -> Outcome:
-        """The violation nearest to the identity, walking outwards on both sides in step."""
+        """The violation nearest to the identity."""
         upper, witness, parameters = inf, None, {}
         walked = self._size(self.nearest)
-        ends = [end for end in (self.low, self.high) if end != self.nearest]
         try:
-            for leg in merge(*map(self._outwards, ends), key=lambda leg: self._size(leg.start)):
+            for leg in self._both_ways():
                 if (walked := self._size(leg.start)) >= upper:
                     break
                 if self.settings.remaining <= 0:
@@ -119,6 +120,11 @@ class Tracer:
         lower = min(self.doubt, upper)
         proved = cost.is_closed(lower, upper, self.settings.gap)
         return Outcome(proved, witness, lower, upper, "" if proved else self.reason, self._effort, parameters)
+
+    def _both_ways(self) -> Iterator[Leg]:
+        """All legs, from the identity outwards on both sides in step."""
+        ends = [end for end in (self.low, self.high) if end != self.nearest]
+        return iter(merge(*map(self._outwards, ends), key=lambda leg: self._size(leg.start)))
 
     def _outwards(self, end: float) -> Iterator[Leg]:
         """The legs from the identity to an end. Towards infinity they stop where nothing changes any more."""
@@ -162,9 +168,6 @@ class Tracer:
         self.doubt = min(self.doubt, self._size(suspect.near))
         sharp = leg.pieces.error.max() <= BLUR * np.abs(leg.pieces.outputs).max()
         self.reason = UNREPLAYED if sharp and self.reason != BLURRED else BLURRED
-
-    def _turn_after(self, value: float) -> float:
-        return value + 360 if self.name == "rotate" else inf
 
     def _size(self, value: float) -> float:
         return abs(value - identity(self.name))
