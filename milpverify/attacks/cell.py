@@ -30,16 +30,20 @@ class Frame(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """matrix @ u <= limits. Each row has length one, or is zero."""
+    """matrix @ u <= limits. Each row has been divided by its length, unless it is zero."""
 
     matrix: Floats
     limits: Floats
+    lengths: Floats
+
+    def join(self, other: "Rows") -> "Rows":
+        return Rows(*map(np.concatenate, zip(self, other, strict=True)))
 
 
 def unit_rows(matrix: Floats, limits: Floats) -> Rows:
     lengths = np.linalg.norm(matrix, axis=1)
     lengths = np.where(lengths > 1e-12 * np.abs(limits), lengths, np.abs(limits) + (limits == 0))
-    return Rows(matrix / lengths[:, None], limits / lengths)
+    return Rows(matrix / lengths[:, None], limits / lengths, lengths)
 
 
 def pattern_at(circuit: Circuit, x: Floats) -> Bools:
@@ -61,39 +65,57 @@ class Cell:
         self._at_origin = z[:, 0]
         steepness = np.abs(z[:, 1:] - z[:, :1]).mean(axis=1)
         self._outward = np.where(active[:, 0], -1.0, 1.0)
-        self._walls = np.flatnonzero(passes.floor[:, 0] == 0)
         # A ReLU that is constant here is a wall only if the pattern contradicts it.
-        sizes = np.maximum(steepness, 1e-9 * np.abs(self._at_origin))[self._walls]
-        self._per_unit = self._outward[self._walls] / np.where(sizes > 0, sizes, np.inf)
+        steepness = np.maximum(steepness, 1e-9 * np.abs(self._at_origin))
+        self._steepness = np.where(passes.floor[:, 0] == 0, steepness, np.nan)
 
-    def beyond(self, u: Floats, distance: float, most: int, known: Ints) -> Ints:
-        """The walls, other than those known, that u is furthest beyond, and by more than `distance`."""
+    def _past(self, u: Floats) -> Floats:
+        """Roughly how far u is beyond each wall. NaN for a wall that is nowhere."""
         z = self._passes.frozen(self.frame.point(u)[:, None], self.active)[:, 0]
-        z[known] = np.nan
-        past = z[self._walls] * self._per_unit
-        found = np.flatnonzero((past > distance) & (self._per_unit != 0))
-        return self._walls[found[np.argsort(-past[found])[:most]]]
+        return np.asarray(z * self._outward / self._steepness)
+
+    def beyond(self, u: Floats, distance: float, most: int, known: Ints, least: int = 0) -> Ints:
+        """Of the walls not yet known, the `least` nearest and those that u is over `distance` beyond."""
+        past = self._past(u)
+        past[known] = np.nan
+        count = max(min((past > distance).sum(), most), min(least, (past > -np.inf).sum()))
+        return np.argpartition(-past, count)[:count]
 
     def walls(self, walls: Ints) -> Rows:
         """The rows that keep these ReLUs in their phase."""
         own = (walls, np.arange(len(walls)))
-        adjoint, active = (
-            np.zeros((self._passes.size, len(walls))),
-            np.repeat(self.active, len(walls), axis=1),
-        )
+        adjoint = np.zeros((self._passes.size, len(walls)))
+        active = np.repeat(self.active, len(walls), axis=1)
         adjoint[own], active[own] = self._outward[walls], True
         return self._rows(adjoint, active, self._outward[walls] * self._at_origin[walls])
 
     def goal(self, conjunction: Conjunction) -> Rows:
         """The rows that make every margin at most zero."""
+        margins = conjunction.margins(self.frame.origin, self._at_origin[self._passes.outputs])
+        return self._rows(self._seeds(conjunction), self.active, margins)
+
+    def ridges(self, conjunction: Conjunction, shares: Floats, u: Floats, most: int) -> Rows:
+        """What crossing a wall adds to `shares @ margins`, for the walls near u where that is a gain.
+
+        A ReLU on which the margin depends with slope c < 0 adds c * |z| beyond its wall. No linear
+        program within the cell can see this, because up to the wall the margin only gets worse.
+        """
+        adjoint = self._seeds(conjunction) @ shares[:, None]
+        self._passes.pull(adjoint, self.active)
+        promise = np.nan_to_num(-adjoint[:, 0] * self._steepness / (np.abs(self._past(u)) + 1e-9))
+        walls = np.argpartition(-promise, min(most, len(promise) - 1))[:most]
+        walls = walls[promise[walls] > 0]
+        rows = self.walls(walls)
+        slopes = adjoint[walls, 0] * rows.lengths
+        return Rows(rows.matrix * slopes[:, None], rows.limits * slopes, 1 / slopes)
+
+    def _seeds(self, conjunction: Conjunction) -> Floats:
         passes = self._passes
         adjoint = np.zeros((passes.size, len(conjunction.offset)))
         adjoint[passes.outputs] = conjunction.outputs.T
         if conjunction.inputs is not None:
             adjoint[: passes.inputs] = conjunction.inputs.T
-        return self._rows(
-            adjoint, self.active, conjunction.margins(self.frame.origin, self._at_origin[passes.outputs])
-        )
+        return adjoint
 
     def _rows(self, adjoint: Floats, active: Bools, at_origin: Floats) -> Rows:
         return unit_rows(self._passes.pull(adjoint, active)[self.frame.free].T * self.frame.unit, -at_origin)

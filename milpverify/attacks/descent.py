@@ -83,6 +83,15 @@ def descend(land: Landscape, lanes: Lanes, corner: Corner, rates: Floats) -> Ite
             steps = steps + rate * (corner(land.gradient(reading, steps)) - steps)
 
 
+def wander(land: Landscape, lanes: Lanes, corner: Corner) -> Lanes:
+    """A few long steps down hazy gradients. They reach basins that random starts almost never do."""
+    steps, haze = lanes.steps, land.haze(len(lanes.aims))
+    for rate in (1.0, 0.6, 0.5):
+        if not land.expired:
+            steps = steps + rate * (corner(land.gradient(land.read(steps, lanes.aims), steps, haze)) - steps)
+    return lanes._replace(steps=np.nan_to_num(steps, posinf=0, neginf=0))
+
+
 def retreat(land: Landscape, lanes: Lanes, halvings: int) -> Lanes:
     """Shorten steps that cross the boundary until they only just do."""
     near, far = np.zeros(len(lanes.aims), land.dtype), np.ones(len(lanes.aims), land.dtype)

@@ -17,6 +17,10 @@ from milpverify.problem import Problem
 
 # Multiply-adds per point up to which a pass costs no more than the NumPy calls round it.
 CHEAP_WORK = 80_000
+# Up to this many inputs, random points cover enough of the region to be worth trying from the start.
+FEW_INPUTS = 32
+# Disjuncts that get a first look, for each unit of effort.
+RIVALS = 16
 # Rows of a conjunction share the gradient if their margins differ by less than this part of the step.
 SOFTNESS = 0.03
 
@@ -65,6 +69,7 @@ class Landscape:
         self.high = ((region.high - self.base) * region.weights).astype(self.dtype)
         self.head_start = ((self.base - region.centre) * region.weights).astype(self.dtype)
         self.movable = region.low < region.high
+        self.has_few_inputs = bool(self.movable.sum() <= FEW_INPUTS)
         self._origin, self._unit = self.base.astype(self.dtype), (1 / region.weights).astype(self.dtype)
         self._gradient_unit = self._unit * self.movable
         self._read_goal()
@@ -107,9 +112,9 @@ class Landscape:
         """As many of so many lanes as suit the size of the circuit."""
         return max(least, round(lanes * min(1.0, CHEAP_WORK / self.passes.work) ** 0.5))
 
-    def at_base(self, count: int) -> Lanes:
-        """A lane for each of the disjuncts that look nearest."""
-        aims = np.argsort(self.distances)[:count]
+    def rivals(self, effort: int) -> Lanes:
+        """A lane at the base for each of the disjuncts that look nearest."""
+        aims = np.argsort(self.distances)[: effort * self.afford(RIVALS, 9)]
         return Lanes(np.zeros((len(aims), len(self.base)), self.dtype), aims, self.distances[aims])
 
     def point(self, step: Floats) -> Floats:
@@ -145,7 +150,13 @@ class Landscape:
             margins += self._inputs @ values[: self.passes.inputs]
         return values, margins
 
-    def gradient(self, reading: Reading, steps: Floats) -> Floats:
+    def haze(self, count: int) -> Floats:
+        """Random slopes for inactive ReLUs, through which a lane feels units that it has yet to switch on."""
+        thickness = self.random.uniform(0.1, 0.7, count).astype(self.dtype)
+        draws = self.random.random((self.passes.size, count), self.dtype)
+        return np.where(draws > 1 - thickness / 6, 1, draws * thickness)
+
+    def gradient(self, reading: Reading, steps: Floats, haze: Floats | None = None) -> Floats:
         """For each lane, the gradient in its step of a smoothed largest margin."""
         mix = np.ones_like(reading.margins)
         if mix.shape[1] > 1:
@@ -156,7 +167,8 @@ class Landscape:
         adjoint[self.passes.outputs] = (mix[:, None] @ self._outputs[reading.rows])[:, 0].T
         if self._inputs is not None:
             adjoint[: self.passes.inputs] = (mix[:, None] @ self._inputs[reading.rows])[:, 0].T
-        slopes = self.passes.pull(adjoint, reading.values > self.passes.floor)
+        active = reading.values > self.passes.floor
+        slopes = self.passes.pull(adjoint, active if haze is None else np.maximum(active, haze))
         gradient: Floats = np.multiply(slopes.T, self._gradient_unit, order="C")
         return gradient
 

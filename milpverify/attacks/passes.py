@@ -53,7 +53,7 @@ class Passes:
             )
         return np.asarray(z)
 
-    def pull(self, adjoint: Floats, active: Bools) -> Floats:
+    def pull(self, adjoint: Floats, active: Bools | Floats) -> Floats:
         """Turn weights on the values into gradients in the values, in place. Returns the inputs' part."""
         for writes, reads, _, transposed, _, floor in reversed(self._layers):
             flow = adjoint[writes] if floor is None else adjoint[writes] * active[writes]

@@ -126,10 +126,10 @@ class LeastL2:
         self._rows, self._low, self._high = goal, low, high
 
     def add(self, rows: Rows) -> None:
-        self._rows = Rows(*map(np.concatenate, zip(self._rows, rows, strict=True)))
+        self._rows = self._rows.join(rows)
 
     def solve(self, deadline: float) -> Optimum | None:
-        found = least_distance(*self._rows, self._low, self._high, deadline)
+        found = least_distance(self._rows.matrix, self._rows.limits, self._low, self._high, deadline)
         return found and Optimum(found[0], float(np.linalg.norm(found[0])), found[1])
 
 

@@ -30,7 +30,7 @@ class SupportSearch:
         self._most = int(min(region.l0, (land.movable | self._forced).sum()))
         self._fingerprint = land.random.random(len(land.base))
         self._polished: set[float] = set()
-        self.pool = land.at_base(0)
+        self.pool = land.rivals(0)
 
     def _supports(self, steps: Floats) -> Bools:
         return np.asarray((steps != 0) | self._forced)

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.attacks.cell import Cell, Frame, Rows, pattern_at, unit_rows
+from milpverify.attacks.linear import cheapest_move, dot, room_against, size
 from milpverify.attacks.programs import FEASIBILITY, program_for
 from milpverify.problem import Problem
 from milpverify.properties import Conjunction
@@ -18,6 +18,8 @@ from milpverify.regions import Cost, Norm
 FIRST_WALLS, MORE_WALLS = 12, 32
 # Crossing walls stops once it gains less than this share, a hundredth of the default gap.
 PROGRESS = 1e-6
+# Walls beyond which the margin falls faster that are weighed at a time, and how often one is leapt.
+RIDGES, LEAPS = 12, 4
 # Tangents that may stand in for a ball that is not the objective's.
 TANGENTS = 60
 # By how much, as a share of the step, a witness may have to overshoot the boundary to replay.
@@ -25,11 +27,13 @@ NUDGES = (0.0, 5e-7, 2e-6, 6e-6, 1.5e-5, 4e-5, 1e-4, 1e-3, 1e-2)
 
 
 class Stop(NamedTuple):
-    """A cell's optimum, and the walls that hold it back."""
+    """A cell's optimum, with the rows of its program, their multipliers, and the walls that hold it back."""
 
     cell: Cell
     u: Floats
     value: float
+    rows: Rows
+    pressure: Floats
     binding: Ints
 
 
@@ -67,14 +71,24 @@ class Walk:
         return float(min(-limits.min(initial=0.0), widest)) or 1.0
 
     def optimum(self, crossings: int) -> Stop | None:
-        """The best point found, after lowering the margin first if the start's cell has no violation."""
-        circuit = self.problem.circuit
-        cell, near = (
-            Cell(circuit, self.frame, pattern_at(circuit, self.start)),
-            self.frame.coordinates(self.start),
+        stop = self._settle(
+            self.frame.coordinates(self.start), pattern_at(self.problem.circuit, self.start), crossings
         )
+        for _ in range(min(crossings, LEAPS)):
+            if stop is None or self.norm is None or (u := self._over_ridge(self.norm, stop)) is None:
+                break
+            active = pattern_at(self.problem.circuit, self.frame.point(u))
+            beyond = self._settle(u, active, crossings, must_violate=True)
+            if beyond is None or beyond.value >= stop.value * (1 - PROGRESS):
+                break
+            stop = beyond
+        return stop
+
+    def _settle(self, near: Floats, active: Bools, crossings: int, must_violate: bool = False) -> Stop | None:
+        """A local optimum. If the cell holds no violation, the margin is lowered first."""
+        cell = Cell(self.problem.circuit, self.frame, active)
         stop = self._solve(self.norm, cell, near)
-        if stop is None and self.norm is not None:
+        if stop is None and self.norm is not None and not must_violate:
             stop = self._cross(None, self._solve(None, cell, near), crossings)
             if stop is None or stop.value > FEASIBILITY:
                 return None
@@ -100,27 +114,45 @@ class Walk:
         if time.monotonic() >= self.deadline:
             return None
         goal = cell.goal(self.conjunction)
-        goal = Rows(goal.matrix, goal.limits - depth * goal.matrix.any(axis=1))
-        program = program_for(norm, goal, self._low, self._high, self._forced.max() / self._scale)
+        rows = goal._replace(limits=goal.limits - depth * goal.matrix.any(axis=1))
+        program = program_for(norm, rows, self._low, self._high, self._forced.max() / self._scale)
         # What each row of the program stands for: a wall, or 0 for the rest.
         known: Ints = np.zeros(len(goal.limits), int)
-        walls = cell.beyond(near, -1e-6, len(near), known)
-        walls = np.append(walls, cell.beyond(near, -inf, FIRST_WALLS, walls))
-        tangents = 0
+        walls = cell.beyond(near, -1e-6, len(near), known, FIRST_WALLS)
+        cuts: list[Rows] = []
         while True:
-            if walls.size:
-                program.add(cell.walls(walls))
-                known = np.append(known, walls)
+            for added in [*cuts, cell.walls(walls)] if walls.size else cuts:
+                program.add(added)
+                rows = rows.join(added)
+            known = np.concatenate([known, np.zeros(len(cuts), int), walls])
             found = program.solve(self.deadline)
             if found is None:
                 return None
             walls = cell.beyond(found.u, FEASIBILITY, MORE_WALLS, known)
-            cuts = list(self._tangents(norm, found.u)) if tangents < TANGENTS else []
+            spent = (known == 0).sum() - len(goal.limits)
+            cuts = list(self._tangents(norm, found.u)) if spent < TANGENTS else []
             if not walls.size and not cuts:
-                return Stop(cell, found.u, found.value, known[(found.pressure > FEASIBILITY) & (known > 0)])
-            for cut in cuts:
-                program.add(cut)
-                known, tangents = np.append(known, 0), tangents + 1
+                binding = known[(found.pressure > FEASIBILITY) & (known > 0)]
+                return Stop(cell, found.u, found.value, rows, found.pressure, binding)
+
+    def _over_ridge(self, norm: Norm, stop: Stop) -> Floats | None:
+        """Where the optimum would move if one more wall were crossed, if that promises to be cheaper.
+
+        The rows, summed with their multipliers, make one row with the same optimum. Each ridge bends it.
+        """
+        count = len(self.conjunction.offset)
+        shares = (stop.pressure / stop.rows.lengths)[:count]
+        bends = stop.cell.ridges(self.conjunction, shares, stop.u, RIDGES)
+        if not len(bends.limits):
+            return None
+        gradient = stop.pressure @ stop.rows.matrix + bends.matrix
+        limits = stop.pressure @ stop.rows.limits + bends.limits
+        base = np.clip(0.0, self._low, self._high)
+        slope, room = np.abs(gradient), room_against(gradient, self._low - base, self._high - base)
+        need = np.maximum(gradient @ base - limits, 0)
+        points = base - np.copysign(cheapest_move(norm, slope, room, need), gradient)
+        values = np.where(dot(slope, room) >= need, size(norm, points), np.inf)
+        return points[values.argmin()] if values.min() < stop.value * (1 - 10 * PROGRESS) else None
 
     def _tangents(self, norm: Norm | None, u: Floats) -> Iterator[Rows]:
         """Rows that cut u off from the region's balls, if it is outside. They aim slightly inside."""
