@@ -61,12 +61,12 @@ def plot_results(
     if not results:
         raise InputError(f"{path}: there are no results to plot")
     if _statuses(results):
-        with _figure(path, 7, 3.8) as figure:
+        with drawing(path, 7, 3.8) as figure:
             _draw_sweep(figure.subplots(), results, _axis_name(results, deformation))
         return
     shown, strips = results[:MOST_PANELS], [result for result in results if result.classes][:MOST_STRIPS]
     heights = [_grid(len(shown))[0] * PANEL_INCHES + 0.5] + [1.1 + 0.28 * len(strips)] * bool(strips)
-    with _figure(path, max(_grid(len(shown))[1] * PANEL_INCHES, 6), sum(heights)) as figure:
+    with drawing(path, max(_grid(len(shown))[1] * PANEL_INCHES, 6), sum(heights)) as figure:
         parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
         for axes, result in zip(_panels(parts[0], len(shown)), shown, strict=True):
             _draw_result(axes, result, points[result.row], layout, deformation)
@@ -79,7 +79,7 @@ def plot_contours(path: Destination, points: Floats, layout: Layout, labels: Seq
     """The first contours, each with an arrow from its first point."""
     shown = to_points(points[:MOST_PANELS], layout)
     rows, columns = _grid(len(shown))
-    with _figure(path, columns * PANEL_INCHES, rows * PANEL_INCHES) as figure:
+    with drawing(path, columns * PANEL_INCHES, rows * PANEL_INCHES) as figure:
         for row, (axes, contour) in enumerate(zip(_panels(figure, len(shown)), shown, strict=True)):
             _draw_closed(axes, contour, color=SAMPLE, marker=".", markersize=3, linewidth=1)
             axes.plot(*contour[0], "o", color=WITNESS)
@@ -91,7 +91,8 @@ def plot_contours(path: Destination, points: Floats, layout: Layout, labels: Seq
 
 
 @contextmanager
-def _figure(path: Destination, width: float, height: float) -> Iterator["Figure"]:
+def drawing(path: Destination, width: float, height: float) -> Iterator["Figure"]:
+    """A figure of this size in inches, which is saved when the block ends."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
