@@ -28,6 +28,8 @@ STATUSES: dict[Any, Status] = {
 SMALL_LP = 200_000
 # How far a binary may be from 0 or 1. It multiplies each big-M, so HiGHS's 1e-6 blurs small margins.
 INTEGRALITY = 1e-7
+# These heuristics solve MILPs of their own. On big-M models they took half of all the time.
+_SUB_MIPS = ("mip_heuristic_run_rins", "mip_heuristic_run_rens", "mip_heuristic_run_root_reduced_cost")
 _PRIMAL_SIMPLEX, _DUAL_SIMPLEX = 4, 1
 
 
@@ -49,7 +51,7 @@ class Solver:
 
     def __init__(self, model: Model, threads: int = 1, **options: float | str) -> None:
         self.model = model
-        self._options = {"output_flag": False, "threads": threads, **options}
+        self._options = {"threads": threads, **options}
         self._highs: Any = None
         self._sent: list[Floats] = []
 
@@ -89,7 +91,11 @@ class Solver:
         model = self.model
         if self._highs is None:
             self._highs, self._sent = highspy.Highs(), [np.empty(0)] * 5
+            self._set(output_flag=False)
             presolve = model.integer.any() or len(form.entries.values) > SMALL_LP
+            for heuristic in _SUB_MIPS:
+                # Not checked: a release without this option is only slower.
+                self._highs.setOptionValue(heuristic, False)
             self._set(**{"presolve": "choose" if presolve else "off", **self._options})
         highs = self._highs
         low, high, cost, row_low, row_high = self._sent

@@ -31,16 +31,7 @@ class PulpSolver:
 
     name: str
 
-    def __call__(
-        self,
-        model: Model,
-        deadline: float = inf,
-        *,
-        gap: float = 0.0,
-        target: float = -inf,
-        cutoff: float = inf,
-        threads: int = 1,
-    ) -> Solution:
+    def __call__(self, model: Model, deadline: float = inf, *, threads: int = 1, **_: float) -> Solution:
         if not model.is_numeric:
             return NOT_NUMERIC
         if time.monotonic() >= deadline:
