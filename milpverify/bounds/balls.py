@@ -68,7 +68,9 @@ def minimum(program: Program, sheet: Sheet, radii: Floats, trials: int, rate: fl
     p0 = v0 = s0 = p1 = v1 = s1 = zero
     growth = 1.1
     for _ in range(trials):
-        value, changed, length, energy = _priced(sheet, inputs, price * count, price * l1, price * square, zero)
+        value, changed, length, energy = _priced(
+            sheet, inputs, price * count, price * l1, price * square, zero
+        )
         u0, u1, u2 = changed / radii[0], length / radii[1], energy / radii[2]
         slope = w0 * u0 + w1 * u1 + w2 * u2 - 1
         value -= price * (1 + program.rounding * (slope + 2))

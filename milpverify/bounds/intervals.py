@@ -27,7 +27,10 @@ def narrow(program: Program, sheet: Sheet, layer: int) -> None:
             if weight == 0:
                 continue
             floor = 0.0 if program.relu[source] else -math.inf
-            one, other = weight * max(floor, load(sheet.low, source)), weight * max(floor, load(sheet.high, source))
+            one, other = (
+                weight * max(floor, load(sheet.low, source)),
+                weight * max(floor, load(sheet.high, source)),
+            )
             least, most = min(one, other), max(one, other)
             low += least
             high += most

@@ -41,7 +41,9 @@ def select(program: Program, work: Workspace) -> int:
 
 
 @inner
-def _product(matrix: Matrix, start: int, stop: int, source: Floats, target: Floats, at: int, rows: int) -> None:
+def _product(
+    matrix: Matrix, start: int, stop: int, source: Floats, target: Floats, at: int, rows: int
+) -> None:
     r0 = r1 = r2 = r3 = spread(source, 0)
     for k in range(start, stop):
         x = load(source, matrix.columns[k])
@@ -116,7 +118,11 @@ def _step(program: Program, work: Workspace, blocks: int, rates: Floats, pace: f
     sheet, moments, matrix = work.fast, work.moments, program.forward
     margins = len(program.bias) - program.outputs
     zero = spread(sheet.low, 0)
-    slope_rate, bound_rate, margin_rate = zero + pace * rates[0], zero + pace * rates[1], zero + pace * rates[2]
+    slope_rate, bound_rate, margin_rate = (
+        zero + pace * rates[0],
+        zero + pace * rates[1],
+        zero + pace * rates[2],
+    )
     for position in range(blocks):
         b = work.order[position]
         first, last = program.edges[b], program.edges[b + 1]

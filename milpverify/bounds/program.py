@@ -121,7 +121,8 @@ class Sheet(NamedTuple):
     per unit of a neuron's dual. `multiplier` is a ReLU's lower slope while it is unstable, and
     otherwise the multiplier of one of its bounds; BALLS more rows weigh the balls against each other.
     `coefficient` and `dual` are the Lagrangian's factors of each value and each z, and `value` is
-    its minimiser. `cost` and `dual` are zero between uses.
+    its minimiser. `cost` and `dual` are zero between uses. `sensitivity` sums how strongly the unstable
+    neurons depend on each input.
     """
 
     low: Floats
@@ -132,6 +133,7 @@ class Sheet(NamedTuple):
     coefficient: Floats
     dual: Floats
     value: Floats
+    sensitivity: Floats
     scratch: Floats
 
 

@@ -41,7 +41,9 @@ def tighten(
         if time.monotonic() > deadline:
             break
         span = (layer, layer + 1)
-        sweeps.propagate(program, relaxation.fast, work, radii, steps, SLOPE_RATES, span, True, wanted, targets)
+        sweeps.propagate(
+            program, relaxation.fast, work, radii, steps, SLOPE_RATES, span, True, wanted, targets
+        )
     else:
         if method != "interval":
             return Bounds(sheet.low[: relaxation.size, 0].copy(), sheet.high[: relaxation.size, 0].copy())
@@ -49,7 +51,9 @@ def tighten(
     return Bounds(sheet.low[: relaxation.size, 0].copy(), sheet.high[: relaxation.size, 0].copy())
 
 
-def neuron_bounds(circuit: Circuit, region: Region, method: str = "deeppoly", deadline: float = inf) -> Bounds:
+def neuron_bounds(
+    circuit: Circuit, region: Region, method: str = "deeppoly", deadline: float = inf
+) -> Bounds:
     """Proved bounds on every neuron's z, the outputs last. Each method is at least as tight as the last."""
     frame = Frame.of(region)
     relaxation = relax(circuit, frame)

@@ -5,8 +5,9 @@ from functools import cached_property
 from math import inf
 
 import numpy as np
+from scipy import sparse
 
-from milpverify.arrays import Bools, Floats, Ints
+from milpverify.arrays import Bools, Floats, Ints, Sparse
 from milpverify.bounds import sweeps
 from milpverify.bounds.program import Program, Rows, Sheet, pack, single, workspace
 from milpverify.jit import kernel
@@ -36,12 +37,23 @@ class Relaxation:
     def unstable(self, low: Floats, high: Floats) -> Bools:
         return self.program.relu & (low < 0) & (high > 0)
 
+    def matrix(self, high: Floats) -> Sparse:
+        """The neurons' rows, with no weight on the ReLUs that these upper bounds switch off."""
+        starts, columns, weights = self.rows
+        alive = ~(self.program.relu & (high <= 0))
+        shape = (self.size - self.program.inputs, self.size)
+        return sparse.csr_array((weights * alive[columns], columns, starts[self.program.inputs :]), shape)
+
     def sheet(self, low: Floats, high: Floats) -> Sheet:
         """This thread's exact sheet, with these bounds in every lane, or with a row of them in each."""
         sheet = workspace(self.program).exact
         for plane, bounds in ((sheet.low, low), (sheet.high, high)):
             plane[: self.size] = bounds[:, None] if bounds.ndim == 1 else bounds.T
         return sheet
+
+    def carry(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """Bounds on the source's variables, as bounds on these."""
+        return low[self.origin] / self.scale, high[self.origin] / self.scale
 
     def reduced(self, low: Floats, high: Floats, pinned: Bools, rescale: bool = False) -> "Relaxation":
         """The program with only the unstable and the pinned neurons, which must include an output.
@@ -55,6 +67,7 @@ class Relaxation:
         zero[:inputs] = (low[:inputs] == 0) & (high[:inputs] == 0)
         needed[:inputs] = ~zero[:inputs]
         needed[0] |= not needed[:inputs].any()
+        zero[0] &= not needed[0]
         keep, entries = _plan(self.rows, program.layers, needed, zero)
         origin = np.flatnonzero(keep)
         index = np.where(keep, np.cumsum(keep) - 1, -1)
@@ -66,7 +79,7 @@ class Relaxation:
         self.sheet(through, through).multiplier[: self.size] = 0
         rows = Rows(np.zeros(len(origin) + 1, int), np.empty(entries, int), np.empty(entries))
         bias, error = np.zeros(len(origin)), np.zeros(len(origin))
-        sweeps.absorb(
+        fits = sweeps.absorb(
             program._replace(relu=np.ones(self.size, bool)),
             workspace(program),
             origin[first:],
@@ -77,6 +90,8 @@ class Relaxation:
             bias[first:],
             error[first:],
         )
+        if not fits:
+            raise FloatingPointError("the bounds overflow")
         rows = Rows(rows.starts, rows.columns[: rows.starts[-1]], rows.weights[: rows.starts[-1]])
         rivals = np.where(program.rivals[origin] < 0, -1, index[program.rivals[origin]])
         rivals[(rivals < 0).any(axis=1)] = -1

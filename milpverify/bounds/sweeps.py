@@ -23,8 +23,21 @@ def _default_multipliers(program: Program, sheet: Sheet, first: int, last: int) 
 
 
 @inner
+def _add_sensitivity(program: Program, sheet: Sheet) -> None:
+    for v in range(program.inputs):
+        store(sheet.sensitivity, v, load(sheet.sensitivity, v) + abs(load(sheet.coefficient, v)))
+
+
+@inner
 def _solve(
-    program: Program, fast: Program, work: Workspace, blocks: int, radii: Floats, steps: int, rates: Floats, goal: Span
+    program: Program,
+    fast: Program,
+    work: Workspace,
+    blocks: int,
+    radii: Floats,
+    steps: int,
+    rates: Floats,
+    goal: Span,
 ) -> None:
     if steps:
         ascend(fast, work, blocks, radii, steps, rates, goal)
@@ -57,6 +70,8 @@ def propagate(
     sheet = work.exact
     for v in range(len(program.bias), len(program.bias) + BALLS):
         store(sheet.multiplier, v, 1)
+    for v in range(0 if shared else program.inputs):
+        store(sheet.sensitivity, v, 0)
     for layer in range(layers[0], layers[1]):
         narrow(program, sheet, layer)
         first, last = program.layers[layer], program.layers[layer + 1]
@@ -80,6 +95,8 @@ def propagate(
             blocks = select(program, work)
             _default_multipliers(program, sheet, first, last)
             _solve(program, fast, work, blocks, radii, steps if layer > 1 else 0, rates, (0, 0))
+            if not shared:
+                _add_sensitivity(program, sheet)
             for lane in range(LANES):
                 v, bound = targets[lane] // 2, sheet.scratch[RESULT, lane]
                 for other in range(0 if shared else lane, LANES if shared else lane + 1):
@@ -148,7 +165,9 @@ def condition(
                     sheet.high[v, lane] = -edge
         _solve(program, fast, work, blocks, radii, steps, rates, (0, 0))
         for v in range(program.inputs, size):
-            store(influence, v, load(influence, v) - min(load(sheet.coefficient, v), 0) * load(sheet.scratch, 2))
+            store(
+                influence, v, load(influence, v) - min(load(sheet.coefficient, v), 0) * load(sheet.scratch, 2)
+            )
         for lane in range(count):
             for column in range(program.inputs, size + BALLS):
                 saved[start + lane, column - program.inputs] = sheet.multiplier[column, lane]
@@ -157,7 +176,9 @@ def condition(
             bound, was_unstable = sheet.scratch[RESULT, lane], low[v] < 0 < high[v]
             if program.relu[v] and (sheet.low[v, lane] == 0 if upper else sheet.high[v, lane] == 0):
                 bound = min(bound, STRICT)
-            elif v < program.inputs and (sheet.low[v, lane] == TINY if upper else sheet.high[v, lane] == -TINY):
+            elif v < program.inputs and (
+                sheet.low[v, lane] == TINY if upper else sheet.high[v, lane] == -TINY
+            ):
                 bound = min(bound, 0.0)
             if upper:
                 high[v] = min(high[v], -bound)

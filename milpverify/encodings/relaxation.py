@@ -1,35 +1,26 @@
 """The linear program of a cell: every unstable ReLU relaxed to its triangle."""
 
 from math import inf
-from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from milpverify.arrays import Floats, Ints
+from milpverify.arrays import Floats
 from milpverify.bounds.relaxation import Relaxation
 from milpverify.solvers.model import Model
 
 WIDEN = 1 + 1e-14  # covers the rounding of a row's own coefficients
 
 
-class CellProgram(NamedTuple):
-    """The model's first variables are the relaxation's, and `value` is the variable of each one's value."""
-
-    model: Model
-    value: Ints
-
-
-def encode_cell(relaxation: Relaxation, low: Floats, high: Floats, radii: Floats) -> CellProgram:
+def encode_cell(relaxation: Relaxation, low: Floats, high: Floats, radii: Floats) -> Model:
     """Minimise the largest margin t, so that a proved bound above 0 empties the cell.
 
         z = weights @ values + bias,   low <= z <= high,   margin <= t
         y >= z,   y >= 0,   y * (high - low) <= high * (z - low)     for an unstable ReLU
         sum |d| <= l1,   sum (d+ / high + d- / -low) <= l0           for the balls
 
-    The L2 ball is left to the caller, to be cut in.
+    The first variables are the inputs. The L2 ball is left to the caller, to be cut in.
     """
-    program, rows, size = relaxation.program, relaxation.rows, relaxation.size
+    program, size = relaxation.program, relaxation.size
     inputs, margins = program.inputs, np.arange(size - program.outputs, size)
     model = Model()
     # The margins have room above 0, or there would be no optimum to read the duals from.
@@ -39,14 +30,15 @@ def encode_cell(relaxation: Relaxation, low: Floats, high: Floats, radii: Floats
     unstable = np.flatnonzero(relaxation.unstable(low, high))
     value = z.copy()
     value[unstable] = y = model.add_variables(len(unstable), 0.0, high[unstable])
-    alive = ~(program.relu & (high <= 0))
-    weights = sparse.csr_array((rows.weights * alive[rows.columns], rows.columns, rows.starts[inputs:]), (size - inputs, size))
     bias, error = program.bias[inputs:], program.error[inputs:] + (WIDEN - 1) * np.abs(program.bias[inputs:])
-    model.add_rows([(value, weights), (z[inputs:], -1.0)], -bias - error, -bias + error)
+    model.add_rows([(value, relaxation.matrix(high)), (z[inputs:], -1.0)], -bias - error, -bias + error)
     if len(unstable):
         below, above = low[unstable], high[unstable]
         model.add_rows([(y, 1.0), (z[unstable], -1.0)], low=0.0)
-        model.add_rows([(y, above - below), (z[unstable], -above)], high=-above * below + (WIDEN - 1) * above * (above - below))
+        model.add_rows(
+            [(y, above - below), (z[unstable], -above)],
+            high=-above * below + (WIDEN - 1) * above * (above - below),
+        )
     worst = model.add_variables(1, low[margins].min(), top[margins].max(), cost=1.0)
     model.add_rows([(z[margins], 1.0), (worst, -1.0)], high=0.0)
     if min(radii[:2]) < inf:
@@ -61,4 +53,4 @@ def encode_cell(relaxation: Relaxation, low: Floats, high: Floats, radii: Floats
             reach = np.r_[rise, fall] * ~np.r_[forced, forced]
             share = np.divide(1, reach, out=np.zeros(2 * inputs), where=reach > 1e-9)
             model.add_rows([(steps, share[None])], high=(radii[0] - forced.sum()) * WIDEN)
-    return CellProgram(model, value)
+    return model

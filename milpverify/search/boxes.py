@@ -1,0 +1,120 @@
+"""Bounds on many boxes of a circuit with few inputs, one box per lane."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from milpverify.arrays import Bools, Floats, Ints
+from milpverify.bounds import sweeps
+from milpverify.bounds.lanes import LANES
+from milpverify.bounds.program import BALLS, workspace
+from milpverify.bounds.propagate import SLOPE_RATES, Bounds, unbounded
+from milpverify.bounds.relaxation import Relaxation, relax
+from milpverify.network.circuit import Circuit
+from milpverify.properties import Goal
+
+MARGIN_STEPS = 6
+MARGIN_RATES = np.array([0.4, 0.0, 0.3, 0.5, 0.3], np.float32)
+NO_BALLS = np.full(BALLS, inf)
+
+
+class BoxBounds(NamedTuple):
+    """For each box, a bound per disjunct that rules it out if positive; how much splitting each input
+    promises; a corner that may violate; and the part of the box, with its neurons, that may still do so.
+    """
+
+    margin: Floats
+    influence: Floats
+    point: Floats
+    rest: Bounds
+
+
+def margin_circuit(circuit: Circuit, goal: Goal) -> tuple[Circuit, Ints]:
+    """The circuit whose outputs are all of the goal's margins, and where each conjunction's begin and end.
+
+    A conjunction without conditions gets the margin -1.
+    """
+    counts = np.array([len(c.offset) for c in goal])
+    edges = np.r_[0, np.cumsum(counts.clip(1))]
+    real = np.repeat(counts > 0, counts.clip(1))
+    outputs, offset = np.zeros((len(real), circuit.outputs)), np.full(len(real), -1.0)
+    inputs = np.zeros((len(real), circuit.inputs)) if any(c.inputs is not None for c in goal) else None
+    for conjunction, start, count in zip(goal, edges, counts, strict=False):
+        outputs[start : start + count], offset[start : start + count] = (
+            conjunction.outputs,
+            conjunction.offset,
+        )
+        if inputs is not None and conjunction.inputs is not None:
+            inputs[start : start + count] = conjunction.inputs
+    return circuit.with_outputs(outputs, offset, inputs), edges
+
+
+def bound_tile(relaxation: Relaxation, edges: Ints, bounds: Bounds, wanted: Bools) -> BoxBounds:
+    """Bound up to LANES boxes, each a row of `bounds`. `edges` delimits the conjunctions among the outputs."""
+    program, size, inputs, count = relaxation.program, relaxation.size, relaxation.program.inputs, len(wanted)
+    lanes = np.arange(LANES).clip(max=count - 1)
+    work, sheet = workspace(program), relaxation.sheet(bounds.low[lanes], bounds.high[lanes])
+    layers, nothing, targets = (0, len(program.layers) - 1), np.zeros(size, bool), np.empty(LANES, int)
+    sweeps.propagate(
+        program, relaxation.fast, work, NO_BALLS, 0, SLOPE_RATES, layers, False, nothing, targets
+    )
+    low, high = sheet.low[:size, :count].T.copy(), sheet.high[:size, :count].T.copy()
+    width, margins = high[:, :inputs] - low[:, :inputs], size - program.outputs
+    smear = sheet.sensitivity[:inputs, :count].T * width
+    margin, pull = np.full(wanted.shape, inf), np.zeros((count, inputs))
+    point, worst = low[:, :inputs].copy(), np.full(count, inf)
+    hull = Bounds(np.full((count, inputs), inf), np.full((count, inputs), -inf))
+    for index, (first, last) in enumerate(pairwise((margins + edges).tolist())):
+        if not wanted[:, index].any():
+            continue
+        sheet.multiplier[margins:size], sheet.multiplier[first:last] = 0, 1 / (last - first)
+        steps = MARGIN_STEPS * (1 if last - first == 1 else 2)
+        sweeps.refute(program, relaxation.fast, work, NO_BALLS, steps, MARGIN_RATES, (first, last))
+        bound, slope = sheet.scratch[sweeps.RESULT, :count], sheet.coefficient[:inputs, :count].T
+        margin[:, index] = np.where(wanted[:, index], np.fmax(bound, low[:, first:last].max(axis=1)), inf)
+        still = ~(margin[:, index, None] > 0)
+        # The bound rises by |slope| per unit of distance from the worst corner, and must stay <= 0.
+        reach = np.fmin(-bound[:, None] / np.abs(slope) * (1 + 1e-9), inf) + 1e-15 * (
+            width + abs(low[:, :inputs])
+        )
+        start = np.where(slope < 0, np.fmax(low[:, :inputs], high[:, :inputs] - reach), low[:, :inputs])
+        stop = np.where(slope > 0, np.fmin(high[:, :inputs], low[:, :inputs] + reach), high[:, :inputs])
+        np.minimum(hull.low, start, out=hull.low, where=still)
+        np.maximum(hull.high, stop, out=hull.high, where=still)
+        np.add(pull, np.abs(slope) * width, out=pull, where=still)
+        np.copyto(point, sheet.value[:inputs, :count].T, where=(margin[:, index] < worst)[:, None])
+        worst = np.fmin(worst, margin[:, index])
+    low[:, :inputs], high[:, :inputs] = hull
+    left = np.nan_to_num((hull.high - hull.low).clip(0) / width)
+    return BoxBounds(margin, np.nan_to_num(left * MIX(smear, pull)), point, Bounds(low, high))
+
+
+def MIX(smear, pull):
+    return smear / (smear.sum(axis=1, keepdims=True) + 1e-300) + 0.3 * pull / (
+        pull.sum(axis=1, keepdims=True) + 1e-300
+    )
+
+
+class BoxBounder:
+    """DeepPoly and optimised slopes for any number of boxes."""
+
+    def __init__(self, circuit: Circuit, goal: Goal) -> None:
+        margins, self._edges = margin_circuit(circuit, goal)
+        self._relaxation = relax(margins)
+
+    def bound(self, lows: Floats, highs: Floats, wanted: Bools | None = None) -> BoxBounds:
+        """A disjunct that is not `wanted` in a box gets the bound inf there."""
+        wanted = np.ones((len(lows), len(self._edges) - 1), bool) if wanted is None else wanted
+        margin, influence, point, rest = zip(*self._tiles(lows, highs, wanted), strict=True)
+        bounds = Bounds(*(np.vstack(side) for side in zip(*rest, strict=True)))
+        return BoxBounds(np.vstack(margin), np.vstack(influence), np.vstack(point), bounds)
+
+    def _tiles(self, lows: Floats, highs: Floats, wanted: Bools) -> Iterator[BoxBounds]:
+        for start in range(0, len(lows), LANES):
+            tile = slice(start, start + LANES)
+            with np.errstate(all="ignore"):
+                bounds = unbounded(self._relaxation, lows[tile], highs[tile])
+                yield bound_tile(self._relaxation, self._edges, bounds, wanted[tile])

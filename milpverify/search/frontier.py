@@ -1,0 +1,52 @@
+"""A stack of open subproblems, worked off depth first by one or more threads."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+ALONE = 0.03  # seconds before further threads join, since most searches are over by then
+
+
+class Frontier(Generic[Item]):
+    """`expand` turns one item into those that replace it; the last of them is taken next."""
+
+    def __init__(self, items: Iterable[Item], expand: Callable[[Item], list[Item]]) -> None:
+        self.items, self._expand = list(items), expand
+        self._busy, self._failed = 0, False
+        self._changed = threading.Condition()
+
+    def run(self, threads: int, stop: Callable[[], bool]) -> bool:
+        """Work until the stack is empty, which gives True, or until `stop`. It may be run again."""
+        joined = time.monotonic() + ALONE
+        self._work(lambda: stop() or (threads > 1 and time.monotonic() > joined))
+        if threads > 1 and self.items and not stop():
+            with ThreadPoolExecutor(threads - 1) as pool:
+                helpers = [pool.submit(self._work, stop) for _ in range(threads - 1)]
+                self._work(stop)
+                for helper in helpers:
+                    helper.result()
+        return not self.items
+
+    def _work(self, stop: Callable[[], bool]) -> None:
+        try:
+            while not stop():
+                with self._changed:
+                    self._changed.wait_for(lambda: self.items or not self._busy or self._failed)
+                    if self._failed or not self.items:
+                        return
+                    item = self.items.pop()
+                    self._busy += 1
+                children = self._expand(item)
+                with self._changed:
+                    self.items.extend(children)
+                    self._busy -= 1
+                    self._changed.notify_all()
+        except BaseException:
+            with self._changed:
+                self._failed = True
+                self._changed.notify_all()
+            raise

@@ -1,0 +1,114 @@
+"""The best witness so far, and the region that is left to search for a better one."""
+
+import threading
+import time
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+
+from milpverify.arrays import Floats
+from milpverify.attacks.heuristic import find_cheapest, find_violation
+from milpverify.attacks.polish import polish
+from milpverify.problem import Effort, Outcome, Problem, Settings
+from milpverify.properties import Conjunction
+from milpverify.regions import Cost
+
+ATTACK_SHARE = 0.08  # of the time so far, for further heuristic attacks
+ROUNDING_STEPS = 8  # a witness may lie this many roundings of the model's type past the exact boundary
+
+
+class Incumbent:
+    """Shared by all threads of a search. Without a cost, the first witness ends it."""
+
+    def __init__(self, problem: Problem, cost: Cost | None, settings: Settings) -> None:
+        self.problem, self.cost, self.settings = problem, cost, settings
+        self.witness: Floats | None = None
+        self.lower, self.upper = 0.0, inf
+        self.effort = Effort()
+        self._retreat = 0.0
+        self._lock, self._attacking = threading.Lock(), threading.Lock()
+        self._began, self._attack_time, self._attacks = time.monotonic(), 0.0, 0
+
+    @property
+    def settled(self) -> bool:
+        return self.cost is None and self.witness is not None
+
+    @property
+    def target(self) -> float:
+        """The cost up to which no violation must exist for the witness to be optimal."""
+        # A little inside the gap, so that rounding cannot carry the reported bounds outside it.
+        return max(0.0, self.upper * (1 - 0.999 * self.settings.gap) - self._retreat)
+
+    @property
+    def closed(self) -> bool:
+        """Whether the bounds are within the gap, or within the rounding of the model's type."""
+        if self.witness is None or self.cost is None:
+            return False
+        return self.upper - self.lower <= self.settings.gap * self.upper + self._rounding()
+
+    def _rounding(self) -> float:
+        assert self.witness is not None and self.cost is not None
+        region = self.problem.region
+        grain = ROUNDING_STEPS * self.problem.epsilon * np.maximum(abs(self.witness), abs(region.centre))
+        nudged = self.witness + np.sign(self.witness - region.centre) * grain
+        return float(self.cost.of(region, nudged)) - self.upper
+
+    def retreat(self) -> bool:
+        """Lower the target past a violation that is too slight to replay. False once that has gone far."""
+        with self._lock:
+            if self.witness is None or self.cost is None or self.cost.norm is None:
+                return False
+            self._retreat = max(2 * self._retreat, self._rounding() / ROUNDING_STEPS, 1e-12 * self.upper)
+            return self._retreat < 0.01 * self.upper
+
+    def offer(self, witness: Floats | None) -> bool:
+        """Take an accepted witness if it is the best so far."""
+        if witness is None:
+            return False
+        cost = float(self.cost.of(self.problem.region, witness)) if self.cost else 0.0
+        with self._lock:
+            if cost >= self.upper:
+                return False
+            self.witness, self.upper, self._retreat = witness, cost, 0.0
+        self.settings.progress(self.outcome())
+        return True
+
+    def improve(self, point: Floats, conjunction: Conjunction) -> bool:
+        """Polish a relaxation's point, and say whether it gave a better witness."""
+        problem = self.problem
+        point = np.clip(point, problem.region.low, problem.region.high)
+        better = self.offer(problem.accept(point))
+        if self.settled:
+            return True
+        return self.offer(polish(problem, self.cost, point, conjunction, self.settings.deadline)) or better
+
+    def attack(self, effort: int = 1) -> None:
+        """Run the heuristics if they are on, and are within their share of the time."""
+        began = time.monotonic()
+        due = self._attack_time * 2 <= ATTACK_SHARE * (began - self._began)
+        if not (self.settings.attacks and due and self._attacking.acquire(blocking=False)):
+            return
+        try:
+            problem, deadline, seed = self.problem, self.settings.deadline, self._attacks
+            effort *= 2 ** min(seed, 6)
+            if self.cost is None:
+                self.offer(find_violation(problem, deadline, effort, seed))
+            else:
+                self.offer(find_cheapest(problem, self.cost, deadline, effort, seed))
+            self._attacks, self._attack_time = seed + 1, self._attack_time + time.monotonic() - began
+        finally:
+            self._attacking.release()
+
+    def raise_lower(self, lower: float) -> None:
+        if lower > self.lower:
+            self.lower = min(lower, self.upper)
+            self.settings.progress(self.outcome())
+
+    def count(self, effort: Effort) -> None:
+        with self._lock:
+            self.effort += effort
+
+    def outcome(self, proved: bool = False, reason: str = "") -> Outcome:
+        outcome = Outcome(proved, self.witness, reason=reason, effort=self.effort)
+        return outcome if self.cost is None else replace(outcome, lower=self.lower, upper=self.upper)

@@ -1,0 +1,63 @@
+"""HiGHS on a cell's linear program. Its duals are checked, so that no verdict rests on its tolerances."""
+
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from milpverify.arrays import Floats
+from milpverify.attacks.distance import least_distance
+from milpverify.bounds.relaxation import Relaxation
+from milpverify.encodings.relaxation import WIDEN, encode_cell
+from milpverify.solvers.model import proves_infeasible, safe_bound
+
+CUTS = 30  # tangents to an L2 ball; more than one is needed only where it meets another ball
+
+
+class Relaxed(NamedTuple):
+    """Whether the cell is proved empty; otherwise the relaxation's best inputs, if the solver found them."""
+
+    empty: bool
+    step: Floats | None = None
+
+
+def solve_relaxation(view: Relaxation, low: Floats, high: Floats, radii: Floats, deadline: float) -> Relaxed:
+    from milpverify.solvers.highs import Solver
+
+    model, inputs = encode_cell(view, low, high, radii), view.program.inputs
+    solver = Solver(model, primal_feasibility_tolerance=1e-9, dual_feasibility_tolerance=1e-9)
+    step = nearest = _nearest(view, low, high, deadline) if radii[2] < inf else None
+    for _ in range(CUTS):
+        if step is not None and step.any():
+            normal = step / np.linalg.norm(step)
+            model.add_rows([(np.arange(inputs), normal[None])], high=np.sqrt(radii[2]) * WIDEN**inputs)
+        solution = solver.solve(deadline)
+        if solution.status == "infeasible" and proves_infeasible(model, solution.duals):
+            return Relaxed(True)
+        if solution.status != "optimal" or solution.x is None or solution.duals is None:
+            return Relaxed(False, step)
+        if safe_bound(model, solution.duals) > 0:
+            return Relaxed(True)
+        step = solution.x[:inputs]
+        if step @ step <= radii[2]:
+            break
+        if nearest is not None and nearest @ nearest <= radii[2] and min(radii[:2]) == inf:
+            return Relaxed(False, nearest)
+    return Relaxed(False, step)
+
+
+def _nearest(view: Relaxation, low: Floats, high: Floats, deadline: float) -> Floats | None:
+    """The shortest step in a cell without unstable ReLUs: if the ball misses the cell, its tangent shows it."""
+    program, inputs = view.program, view.program.inputs
+    matrix = view.matrix(high)
+    affine = np.eye(view.size, inputs + 1)
+    affine[inputs:, inputs] = program.bias[inputs:]
+    for first, last in zip(program.layers[1:-1], program.layers[2:], strict=True):
+        affine[first:last] += matrix[first - inputs : last - inputs] @ affine
+    walls = np.flatnonzero(program.relu | (np.arange(view.size) >= view.size - program.outputs))
+    rows = affine[walls] * np.where(program.relu[walls] & (high[walls] > 0), -1, 1)[:, None]
+    rows /= np.linalg.norm(rows[:, :inputs], axis=1, keepdims=True) + 1e-100
+    found = least_distance(
+        rows[:, :inputs], -rows[:, inputs].clip(-1e6), low[:inputs], high[:inputs], deadline
+    )
+    return None if found is None else found[0]

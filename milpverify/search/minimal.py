@@ -1,0 +1,166 @@
+"""The cheapest attack: find a good one, then prove that the ball just inside it holds no violation."""
+
+import time
+from collections.abc import Callable
+from itertools import count
+from math import inf
+
+import numpy as np
+
+from milpverify.problem import TIMED_OUT, Outcome, Problem, Settings
+from milpverify.regions import Cost, Region
+from milpverify.search.exact import UNDECIDED, Search
+from milpverify.search.incumbent import Incumbent
+
+RESTART = 0.9  # root bounds are worth redoing once the radius has shrunk to this share
+FIRST_LOWER = 1.0  # seconds after which a search stops briefly for a first lower bound
+LAST_SHARE = 0.15  # of the time limit, for raising the lower bound of a search that will not finish
+GROWTH = 4.0  # of an unbounded region's radius, while no attack is known
+
+
+class Minimisation:
+    def __init__(self, problem: Problem, cost: Cost, settings: Settings) -> None:
+        self.problem, self.cost, self.settings = problem, cost, settings
+        self.incumbent = Incumbent(problem, cost, settings)
+        self.began, self.doubt = time.monotonic(), ""
+
+    def run(self) -> Outcome:
+        incumbent = self.incumbent
+        incumbent.offer(
+            self.problem.accept(np.clip(self.problem.region.centre, *self._box(self.problem.region)))
+        )
+        if incumbent.upper > 0:
+            incumbent.attack()
+        finished = incumbent.upper == 0 or (self._by_count() if self.cost.count else self._by_norm(None))
+        if not finished:
+            return incumbent.outcome(reason=self.doubt or TIMED_OUT)
+        if incumbent.witness is None:
+            incumbent.lower = inf
+            return incumbent.outcome(proved=True)
+        incumbent.raise_lower(incumbent.target if self.cost.norm else incumbent.upper)
+        return incumbent.outcome(incumbent.closed, "" if incumbent.closed else UNDECIDED)
+
+    @staticmethod
+    def _box(region: Region) -> tuple[np.ndarray, np.ndarray]:
+        return region.low, region.high
+
+    def _ball(self, changes: int | None, cost: float) -> Region:
+        """The points that cost at most this much, given how many inputs they may change."""
+        region = self.problem.region if changes is None else self.problem.region.within("l0", changes)
+        return (
+            region if self.cost.norm is None else region.within(self.cost.norm, max(0, cost - (changes or 0)))
+        )
+
+    def _by_count(self) -> bool:
+        """A point that changes k inputs costs at least k, so each k below the target is one question."""
+        region, incumbent = self.problem.region, self.incumbent
+        most = min(region.l0, np.count_nonzero((region.low < region.centre) | (region.high > region.centre)))
+        if incumbent.witness is None and self._unreachable():
+            return True
+        for changes in count():
+            if changes > most or changes >= (incumbent.target if self.cost.norm else incumbent.upper):
+                break
+            if not self._by_norm(changes):
+                return False
+            incumbent.raise_lower(min(changes + 1, incumbent.target if self.cost.norm else inf))
+        return True
+
+    def _unreachable(self) -> bool:
+        """Whether the whole region is soon shown to hold no violation, which saves trying every count."""
+        incumbent, until = self.incumbent, time.monotonic() + self.settings.remaining / 2
+        search = Search(incumbent, self.problem.goal, lambda: self.problem.region)
+        return (
+            search.run(lambda: incumbent.witness is not None or time.monotonic() > until) and not search.doubt
+        )
+
+    def _by_norm(self, changes: int | None) -> bool:
+        """Empty the ball of the incumbent's target, starting again whenever that has shrunk a lot."""
+        incumbent, region = self.incumbent, self.problem.region
+        if incumbent.witness is None and not np.isfinite(region.high - region.low).all():
+            if not self._grow(changes):
+                return False
+            if incumbent.witness is None:
+                return True
+        paid = changes or 0
+        while self.settings.remaining > 0:
+            if incumbent.upper <= paid:
+                return True
+            began_at = incumbent.target - paid
+
+            def stale(began_at: float = began_at) -> bool:
+                if self.cost.norm is None:
+                    return incumbent.upper <= paid
+                return incumbent.target - paid < RESTART * began_at
+
+            search = Search(incumbent, self.problem.goal, lambda: self._ball(changes, incumbent.target))
+            if self._finish(search, stale, changes):
+                self.doubt = search.doubt
+                if search.doubt:
+                    self._raise_lower(changes, time.monotonic() + min(self.settings.remaining, FIRST_LOWER))
+                return not search.doubt
+        return False
+
+    def _finish(self, search: Search, stale: Callable[[], bool], changes: int | None) -> bool:
+        """Run a search, and spare some time for the lower bound if it drags on."""
+        deadline, limit = self.settings.deadline, self.settings.deadline - self.began
+
+        def run_until(moment: float) -> bool:
+            return search.run(lambda: stale() or time.monotonic() >= moment)
+
+        if self.incumbent.lower <= (changes or 0):
+            pause = min(FIRST_LOWER, limit / 4)
+            if run_until(self.began + pause) or stale():
+                return not search.frontier.items
+            self._raise_lower(changes, time.monotonic() + pause / 10)
+        total = search.left
+        if run_until(deadline - LAST_SHARE * limit if limit < inf else inf) or stale():
+            return not search.frontier.items
+        if search.left > total / 3:
+            self._raise_lower(changes, deadline)
+        return run_until(deadline)
+
+    def _proves(self, changes: int | None, cost: float, until: float) -> bool:
+        """Whether it is shown by then that nothing up to this cost violates. The root is always bounded."""
+        incumbent = self.incumbent
+        search = Search(incumbent, self.problem.goal, lambda: self._ball(changes, cost))
+        done = search.run(lambda: incumbent.upper <= cost or time.monotonic() >= until)
+        return done and not search.doubt and incumbent.upper > cost
+
+    def _raise_lower(self, changes: int | None, until: float) -> None:
+        """Prove larger and larger balls. Each takes far longer than the last, so the steps shrink."""
+        incumbent, paid = self.incumbent, changes or 0
+        if self.cost.norm is None:
+            return
+        region = self.problem.region
+        corner = np.where(region.high - region.centre > region.centre - region.low, region.high, region.low)
+        ceiling = min(incumbent.target, float(self.cost.of(region, corner))) - paid
+        while (now := time.monotonic()) < (until if incumbent.lower > paid else self.settings.deadline):
+            proved = max(incumbent.lower - paid, 0)
+            radius = proved + (ceiling - proved) / 3
+            if not radius > proved * 1.001 or radius < 1e-30:
+                return
+            # Every count from this one up is covered by the ball that leaves the count free.
+            share = 0.3 if proved else 0.05
+            if self._proves(None, radius, now + share * (until - now)):
+                incumbent.raise_lower(min(paid + radius, incumbent.target))
+            else:
+                ceiling = radius
+
+    def _grow(self, changes: int | None) -> bool:
+        """Search ever larger balls of an unbounded region. True with a witness, or if there is none at all."""
+        from milpverify.search.reach import out_of_reach
+
+        incumbent, region = self.incumbent, self.problem.region
+        if out_of_reach(self.problem):
+            return True
+        radius = 0.01 * (float(np.abs(region.centre * region.weights).max()) or 1.0)
+        while incumbent.witness is None and radius < 1e30:
+            cost = (changes or 0) + radius
+            if self._proves(changes, cost, self.settings.deadline):
+                incumbent.raise_lower(cost if changes is None else 0)
+            elif incumbent.witness is None:
+                break
+            radius *= GROWTH
+        if incumbent.witness is None and self.settings.remaining > 0:
+            self.doubt = "no attack lies within the lower bound, and the input range is unbounded"
+        return incumbent.witness is not None
