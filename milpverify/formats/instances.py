@@ -36,7 +36,8 @@ def read_instances(path: str | Path) -> list[Instance]:
     if not FILE_COLUMNS.keys() <= columns.keys():
         columns, rows = find_file_columns(rows)
         after = max(columns.values(), default=0) + 1
-        columns["timeout"] = after
+        backwards = columns == {"vnnlib": 1, "onnx": 2} and len(rows[0].cells) == 3
+        columns["timeout"] = 0 if backwards else after
     instances = []
     for row in rows:
         place, fields = f"{path}: line {row.line}", pick(row, columns)

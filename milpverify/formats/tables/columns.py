@@ -5,12 +5,11 @@ import re
 import numpy as np
 
 from milpverify.errors import InputError
-from milpverify.formats.tables.grid import LABEL_NAMES, Grid
+from milpverify.formats.tables.grid import INDEX_NAMES, LABEL_NAMES, Grid
 from milpverify.formats.tables.rows import key
 from milpverify.network.heads import class_index
 from milpverify.network.model import Network
 
-INDEX_NAMES = ("index", "unnamed0")
 _SPARE_NAMES = ("", "id", "row", "no", "sample", "file", "filename", "name", "path", "image", "source")
 """These may also name inputs, so they are dropped only from a table with too many columns."""
 

@@ -14,6 +14,7 @@ from milpverify.errors import InputError
 from milpverify.formats.tables.rows import Row, key, number, read_rows
 
 LABEL_NAMES = ("label", "labels", "truelabel", "class", "target", "groundtruth")
+INDEX_NAMES = ("index", "unnamed0")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -64,9 +65,12 @@ class Grid:
         return values
 
 
-def read_grid(path: str | Path, size: int) -> Grid:
-    """Read a table that should have `size` numbers in a row, beside any labels or index."""
-    header, rows = _find_header(read_rows(path), size, str(path))
+def read_grid(path: str | Path, size: int, counted: bool = True) -> Grid:
+    """Read a table that should have `size` numbers in a row, beside any labels or index.
+
+    With `counted`, a first row that is just 0, 1, 2, ... may be a header.
+    """
+    header, rows = _find_header(read_rows(path), size, str(path), counted)
     parsed, lines = [], []
     texts: dict[int, dict[int, str]] = defaultdict(dict)
     marks: dict[str, tuple[int, str]] = {}
@@ -122,7 +126,7 @@ def _check_marks(marks: dict[str, tuple[int, str]], name: str) -> None:
         )
 
 
-def _find_header(rows: Iterator[Row], size: int, name: str) -> tuple[list[str], Iterator[Row]]:
+def _find_header(rows: Iterator[Row], size: int, name: str, counted: bool) -> tuple[list[str], Iterator[Row]]:
     """The header is the fullest row above the data, if it is wide enough to name the columns."""
     above: list[Row] = []
     for first in rows:
@@ -136,7 +140,7 @@ def _find_header(rows: Iterator[Row], size: int, name: str) -> tuple[list[str], 
     names = [row for row in names if 2 * len(row.cells) >= len(first.cells) > 2 or len(first.cells) <= 2]
     second = next(rows, None)
     data = [first] if second is None else [first, second]
-    if not names and second and _numbers_the_columns(first, second, name):
+    if not names and second and _numbers_the_columns(first, second, name, counted):
         return first.cells, chain([second], rows)
     header = max(names, key=lambda row: (not row.comment, len(set(row.cells) - {""})), default=None)
     return header.cells if header else [], chain(data, rows)
@@ -151,16 +155,16 @@ def _is_data(cells: list[str], size: int) -> bool:
     return numbers >= min(size, len(filled) / 2) and numbers > 0
 
 
-def _numbers_the_columns(first: Row, second: Row, name: str) -> bool:
+def _numbers_the_columns(first: Row, second: Row, name: str, counted: bool) -> bool:
     """pandas heads unnamed columns 0, 1, 2 and so on, which may also be a row of data."""
-    cells = [cell for cell in first.cells if cell and key(cell) not in (*LABEL_NAMES, "index", "y")]
+    cells = [cell for cell in first.cells if cell and key(cell) not in (*LABEL_NAMES, *INDEX_NAMES, "y")]
     if cells != [str(index) for index in range(len(cells))]:
         return False
     if len(cells) < len(first.cells):
         return True
-    if len(cells) == 1 or all(re.fullmatch(r"[-+]?\d+", cell) for cell in second.cells) and len(cells) < 8:
+    if len(cells) == 1 or not counted:
         return False
-    if len(cells) < 4:
+    if len(cells) < (8 if all(cell.lstrip("-").isdigit() for cell in second.cells) else 4):
         raise InputError(
             f"{name}: line {first.line} ({', '.join(cells)}) may be a header or data; "
             "give the columns names, or write 0.0 for 0 if it is data"

@@ -87,6 +87,13 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells
 
 
+def _one_column(lines: list[str]) -> bool:
+    """Whether there is one word over single numbers, whose commas must then be decimal marks."""
+    filled = enumerate(line.strip() for line in reversed(lines) if line.strip())
+    count, above = next((each for each in filled if not _COMMA_NUMBER.fullmatch(each[1])), (0, ""))
+    return count > 0 and above.strip('"').isidentifier()
+
+
 def _separator(lines: list[str], spaces: bool) -> str:
     """Judged on the last lines, which are data whatever stands above them."""
     tail = [_QUOTED.sub("0", line).strip(" ") for line in [line for line in lines if line.strip()][-9:]]
@@ -94,6 +101,8 @@ def _separator(lines: list[str], spaces: bool) -> str:
     for separator in "\t;|":
         if 2 * sum(separator in line.rstrip() for line in tail) > len(tail):
             return separator
+    if _one_column(lines):
+        return ";"
     words = tail[-1].split() if tail else []
     decimal_commas = len(words) > 1 and all(map(_COMMA_NUMBER.fullmatch, words))
     commas = any("," in line for line in tail)

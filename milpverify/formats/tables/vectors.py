@@ -7,12 +7,11 @@ import numpy as np
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
 from milpverify.formats.tables.arrays import as_floats, is_array_file, read_array
-from milpverify.formats.tables.columns import INDEX_NAMES
-from milpverify.formats.tables.grid import Grid, read_grid
+from milpverify.formats.tables.grid import INDEX_NAMES, Grid, read_grid
 from milpverify.formats.tables.rows import key, number, read_rows
 
-_LOW = ("low", "lower", "lo", "min", "minimum", "lb", "lowerbound")
-_HIGH = ("high", "upper", "hi", "max", "maximum", "ub", "upperbound")
+LOW_NAMES = ("low", "lower", "lo", "min", "minimum", "lb", "lowerbound")
+HIGH_NAMES = ("high", "upper", "hi", "max", "maximum", "ub", "upperbound")
 
 
 def read_vector(path: str | Path, size: int) -> Floats:
@@ -20,9 +19,9 @@ def read_vector(path: str | Path, size: int) -> Floats:
     if is_array_file(path):
         values = as_floats(read_array(path, "weights"), str(path))
     else:
-        grid = read_grid(path, 1)
+        grid = read_grid(path, 1, counted=size > 3)
         named = _named(grid, ("weight", "weights", "scale"))
-        columns = named or _measures(grid, 1, size)
+        columns = named if named and all(grid.header[1:]) else _measures(grid, 1, size)
         if len(columns) == 2 and len(grid.lines) == size:
             raise InputError(
                 f"{path}: expected one column of numbers; head it 'weight', and write decimal points"
@@ -54,14 +53,14 @@ def _pairs(path: str | Path, size: int) -> Floats:
     spans = [span for span in spans if len(span) == 2 and None not in span]
     if len(spans) == size:
         return np.array(spans, float)
-    grid = read_grid(path, 2)
-    low, high = _named(grid, _LOW), _named(grid, _HIGH)
+    grid = read_grid(path, 2, counted=False)
+    low, high = _named(grid, LOW_NAMES), _named(grid, HIGH_NAMES)
     if low and high:
         return grid.numbers(low + high, infinite=True)
     values = grid.numbers(_measures(grid, 2, size), infinite=True)
     titles = [key(grid.cell(row, 0)) for row in range(min(len(values), 2))]
-    if len(values) == 2 and (set(titles) & {*_LOW, *_HIGH}):
-        return values.T if titles[0] in _LOW else values[::-1].T
+    if len(values) == 2 and (set(titles) & {*LOW_NAMES, *HIGH_NAMES}):
+        return values.T if titles[0] in LOW_NAMES else values[::-1].T
     return values
 
 
@@ -75,7 +74,9 @@ def _measures(grid: Grid, wanted: int, size: int) -> list[int]:
     if grid.header and columns[:1] == [0] and key(grid.header[0]) in ("", *INDEX_NAMES):
         return columns[1:]
     # Bare "0,5" over "1,5" may be an index and a number, or a column with decimal commas.
-    clear = len(grid.header) > 1 and all(grid.header) or (grid.values % 1 > 0).any() or wanted > 1
+    clear = (
+        len(grid.header) > 1 and all(grid.header) or (np.floor(grid.values) < grid.values).any() or wanted > 1
+    )
     if len(columns) == wanted + 1 and len(grid.lines) == size and grid.counts_rows(columns[0]) and clear:
         return columns[1:]
     return columns

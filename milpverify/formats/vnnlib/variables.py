@@ -1,7 +1,7 @@
 """Declarations, checked against the network. Variables are numbered inputs first, then outputs."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
@@ -20,7 +20,8 @@ class Tensor:
     name: str
     element_type: str
     shape: tuple[int, ...]
-    start: int
+    line: int
+    start: int = 0
 
     @property
     def size(self) -> int:
@@ -64,7 +65,7 @@ class Variables:
         self._declared[name] = self._flat(name, command.line)
 
     def declare_network(self, command: Expression, network: Network) -> None:
-        """VNN-LIB 2.0: the model's inputs in order, then its output."""
+        """VNN-LIB 2.0: the model's inputs in order, then its outputs."""
         name, *parts = command.arguments(3)
         if self.tensors or self._declared:
             raise Malformed("a property may declare only one network", command.line)
@@ -81,33 +82,30 @@ class Variables:
                 )
             if part[3:] != ["initialized"]:  # a weight that the model also lists as an input
                 found[part.head].append(part)
+        inputs, outputs = ([_tensor(part) for part in parts] for parts in found.values())
+        if len(inputs) != len(network.input_shapes):
+            counts = f"{len(inputs)} input tensors are declared, but {network.name} has"
+            raise Malformed(f"{counts} {len(network.input_shapes)}", command.line)
+        for tensor, shape in zip(inputs, network.input_shapes, strict=True):
+            ours, theirs = ([length for length in each if length != 1] for each in (tensor.shape, shape))
+            if tensor.size != prod(shape) or (ours != theirs and min(len(ours), len(theirs)) > 1):
+                shapes = f"{list(tensor.shape)}, but {network.name} takes {list(shape)}"
+                raise Malformed(f"{shown(tensor.name)} has the shape {shapes}", tensor.line)
+        # A classifier may also put out its label, on which there can be no linear condition.
+        outputs = [tensor for tensor in outputs if not re.match("u?int|bool|string", tensor.element_type)]
+        if (size := sum(tensor.size for tensor in outputs)) != self.outputs:
+            raise Malformed(
+                f"{size} outputs are declared, but {network.name} has {self.outputs}", command.line
+            )
         start = 0
-        for kind, shapes in (("input", network.input_shapes), ("output", ((self.outputs,),))):
-            declared = found[f"declare-{kind}"]
-            if len(declared) != len(shapes):
-                counts = f"{len(declared)} {kind} tensors are declared, but {network.name} has {len(shapes)}"
-                raise Malformed(counts, command.line)
-            for part, shape in zip(declared, shapes, strict=True):
-                start += self._declare_tensor(part, start, shape, network).size
-
-    def _declare_tensor(
-        self, part: Expression, start: int, real: tuple[int, ...], network: Network
-    ) -> Tensor:
-        name, typed = part.words(2, 2)
-        match = _INDEXED.fullmatch(typed)
-        if not match or "[" not in typed or "[" in name:
-            raise Malformed(f"expected ({part.head} NAME TYPE [SHAPE])", part.line)
-        if name in self.tensors:
-            raise Malformed(f"{shown(name)} is declared twice", part.line)
-        tensor = self.tensors[name] = Tensor(name, match[1], _integers(match[2]), start)
-        if tensor.element_type.lower() not in ("real", network.dtype.name):
-            types = f"{shown(tensor.element_type)}, but {network.name} computes in {network.dtype.name}"
-            raise Malformed(f"{shown(name)} is declared as {types}", part.line)
-        ours, theirs = ([length for length in shape if length != 1] for shape in (tensor.shape, real))
-        if tensor.size != prod(real) or (ours != theirs and min(len(ours), len(theirs)) > 1):
-            shapes = f"{list(tensor.shape)}, but {network.name} has {list(real)}"
-            raise Malformed(f"{shown(name)} has the shape {shapes}", part.line)
-        return tensor
+        for tensor in inputs + outputs:
+            if tensor.element_type.lower() not in ("real", network.dtype.name):
+                types = f"{shown(tensor.element_type)}, but {network.name} computes in {network.dtype.name}"
+                raise Malformed(f"{shown(tensor.name)} is declared as {types}", tensor.line)
+            if tensor.name in self.tensors:
+                raise Malformed(f"{shown(tensor.name)} is declared twice", tensor.line)
+            self.tensors[tensor.name] = replace(tensor, start=start)
+            start += tensor.size
 
     def _flat(self, word: str, line: int) -> int:
         match = _FLAT_NAME.fullmatch(word)
@@ -121,7 +119,9 @@ class Variables:
     def _element(self, word: str, line: int) -> int:
         match = _INDEXED.fullmatch(word)
         if not match or match[1] not in self.tensors:
-            raise Malformed(f"{shown(word)} is neither a number nor an element of a declared tensor", line)
+            raise Malformed(
+                f"{shown(word)} is neither a number nor an element of a declared real tensor", line
+            )
         tensor, place = self.tensors[match[1]], _integers(match[2])
         if len(place) != len(tensor.shape) or any(map(int.__ge__, place, tensor.shape)):
             raise Malformed(f"{shown(word)} does not fit the shape {list(tensor.shape)}", line)
@@ -129,6 +129,14 @@ class Variables:
         for index, length in zip(place, tensor.shape, strict=True):
             offset = offset * length + index
         return tensor.start + offset
+
+
+def _tensor(part: Expression) -> Tensor:
+    name, typed = part.words(2, 2)
+    match = _INDEXED.fullmatch(typed)
+    if not match or "[" not in typed or "[" in name:
+        raise Malformed(f"expected ({part.head} NAME TYPE [SHAPE])", part.line)
+    return Tensor(name, match[1], _integers(match[2]), part.line)
 
 
 def _integers(text: str | None) -> tuple[int, ...]:
