@@ -11,6 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 
+import milpverify
 from milpverify.errors import InputError
 from milpverify.problem import TIMED_OUT
 from milpverify.runs.execute import execute
@@ -57,6 +58,19 @@ def test_cluster_gives_the_local_answers(cluster):
     assert list(execute(Toy(), echoes(20), scheduler=cluster.address)) == list(execute(Toy(), echoes(20), 1))
     for process in cluster.processes:
         assert {each.laddr.ip for each in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
+
+
+def test_real_commands_run_there_and_resume_at_home(cluster, tmp_path):
+    net, samples, vnnlib = (ROOT / "examples" / f"digits.{kind}" for kind in ("onnx", "csv", "vnnlib"))
+    query = {"minimize": "linf", "out": tmp_path / "results.csv"}
+    there = milpverify.attack(net, samples, rows="0:2", scheduler=cluster.address, **query)
+    resumed = milpverify.attack(net, samples, rows="0:3", **query)
+    fresh = milpverify.attack(net, samples, rows="0:3", minimize="linf")
+    assert resumed.seconds[:2].tolist() == there.seconds.tolist()
+    assert resumed.status.tolist() == fresh.status.tolist()
+    assert resumed.upper.tolist() == pytest.approx(fresh.upper.tolist(), rel=2e-4)
+    remote = milpverify.verify(net, vnnlib, scheduler=cluster.address)
+    assert (remote.status, remote.vnnlib) == (milpverify.verify(net, vnnlib).status, str(vnnlib))
 
 
 def test_files_travel_with_their_task(cluster, tmp_path):

@@ -156,7 +156,7 @@ class Sheet:
     def _check(self, row: Record, number: int) -> None:
         if row["format"] != FORMAT:
             raise InputError(f"{self.name}: written in format {row['format']!r} by a newer milpverify")
-        kinds: dict[str, tuple[type, ...]] = {"task": (int,), "command": (str,)}
+        kinds: dict[str, tuple[type, ...]] = {"task": (int,), "command": (str,), "status": (str,)}
         kinds |= dict.fromkeys(("query", "hashes", "network"), (dict,))
         kinds |= dict.fromkeys(_NUMBERS, (int, float, type(None)))
         for name, kind in kinds.items():

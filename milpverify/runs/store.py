@@ -53,11 +53,6 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(part if isinstance(part, bytes) else json.dumps(plain(part)).encode()).hexdigest()
 
 
-def status_of(record: Mapping[str, Any]) -> str:
-    """A row's answer. A cross-check is as decided as its verdict on the claim."""
-    return str(record.get("verdict") or record.get("status"))
-
-
 class Store:
     """Holds the file's lock while it is entered."""
 
@@ -91,7 +86,8 @@ class Store:
             if kind is None or kind is GeneratorExit:
                 self._merge()
                 if not self._sheet.is_tidy():
-                    self._sheet.rewrite({})
+                    with suppress(OSError):  # every row is stored, even if there is no room to sort them
+                        self._sheet.rewrite({})
             else:
                 # An exception may have come between a write and its bookkeeping, so trust only the files.
                 with suppress(OSError):
@@ -119,7 +115,7 @@ class Store:
 
     def _note(self, row: Record) -> None:
         self._tried.pop(row["task"], None)
-        if status_of(row) in UNDECIDED:
+        if row["status"] in UNDECIDED:
             limit = math.inf if row.get("time_limit") is None else row["time_limit"]
             self._tried[row["task"]] = -math.inf if _was_lost(row) else limit
 
@@ -218,7 +214,7 @@ def _difference(stored: Record, wanted: Record) -> str:
 
 
 def _was_lost(row: Record) -> bool:
-    return status_of(row) in UNDECIDED and LOST in str(row.get("reason"))
+    return row["status"] in UNDECIDED and LOST in str(row.get("reason"))
 
 
 @cache

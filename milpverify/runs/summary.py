@@ -8,8 +8,6 @@ from collections.abc import Mapping
 from statistics import median
 from typing import Any
 
-from milpverify.runs.store import status_of
-
 SAME_FIGURE = 2e-4
 """A range that the default --gap leaves is shown as one number."""
 
@@ -42,9 +40,9 @@ class Summary:
         self._began = time.monotonic()
 
     def add(self, record: Mapping[str, Any]) -> None:
-        self.counts[status_of(record)] += 1
+        self.counts[record["status"]] += 1
         self.seconds += record.get("seconds") or 0.0
-        if "label" in record and "verdict" not in record:
+        if "label" in record:
             self._samples = True
             self._labelled |= record["label"] is not None
             if record["status"] not in ("holds", "violated", "misclassified") and "lower" in record:

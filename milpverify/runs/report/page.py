@@ -8,7 +8,7 @@ from milpverify.results import Record
 from milpverify.runs.report.charts import Chart, charts
 from milpverify.runs.report.pictures import data_url, picture
 from milpverify.runs.report.stored import StoredRun
-from milpverify.runs.store import UNDECIDED, status_of
+from milpverify.runs.store import UNDECIDED
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -115,7 +115,7 @@ def _caption(run: StoredRun, row: Record) -> Iterator[str]:
     classes = "" if row.get("witness_label") is None else f": {row.get('label')} → {row['witness_label']}"
     yield f"row {row.get('row', row['task'])}{classes}"
     if run.cost and row.get("upper") is not None:
-        yield f"{run.cost} = {row['upper']:.4g}, {status_of(row)}"
+        yield f"{run.cost} = {row['upper']:.4g}, {row['status']}"
     yield from (_listed(row[name]) for name in ("parameters", "note") if row.get(name))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
 from milpverify.results import Record
-from milpverify.runs.store import UNDECIDED, read_rows, status_of
+from milpverify.runs.store import UNDECIDED, read_rows
 from milpverify.runs.summary import Summary, distance_range
 
 PICTURES = 24
@@ -39,7 +39,7 @@ class StoredRun:
     undecided: list[Record] = field(default_factory=list)
 
     def add(self, row: Record) -> None:
-        status = status_of(row)
+        status = row["status"]
         self.summary.add(row)
         if status in UNDECIDED:
             if len(self.undecided) < LISTED:
