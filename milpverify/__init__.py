@@ -1,6 +1,8 @@
 """Exact verification and minimal attacks for piecewise-linear neural networks."""
 
+import sys
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from milpverify.errors import InputError as InputError
@@ -12,11 +14,16 @@ if TYPE_CHECKING:
     from milpverify.api.functions import export as export
     from milpverify.api.functions import verify as verify
     from milpverify.api.models import load as load
+    from milpverify.contours.conventions import Tracing as Tracing
+    from milpverify.contours.extraction import extract_contour as extract_contour
     from milpverify.network.model import Network as Network
     from milpverify.results import Attack as Attack
     from milpverify.results import Certificate as Certificate
     from milpverify.results import OutputBounds as OutputBounds
     from milpverify.results import Verdict as Verdict
+    from milpverify.runs.crosscheck.planning import crosscheck as crosscheck
+    from milpverify.runs.report import write_report as write_report
+    from milpverify.runs.scaling import scaling as scaling
 
 __version__ = "0.1.0"
 
@@ -26,6 +33,11 @@ _HOMES = {
     **dict.fromkeys(("Attack", "Certificate", "OutputBounds", "Verdict"), "results"),
     "load": "api.models",
     "Network": "network.model",
+    "Tracing": "contours.conventions",
+    "extract_contour": "contours.extraction",
+    "crosscheck": "runs.crosscheck.planning",
+    "scaling": "runs.scaling",
+    "write_report": "runs.report",
 }
 __all__ = ["InputError", *_HOMES]
 
@@ -38,3 +50,20 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+class _BoundsPackage(ModuleType):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return __getattr__("bounds")(*args, **kwargs)
+
+
+class _Package(ModuleType):
+    """`bounds` is a function and a subpackage. Once imported, that takes the name, so it must be callable."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "bounds" and type(value) is ModuleType:
+            value.__class__ = _BoundsPackage
+        super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -36,6 +36,11 @@ class Result:
                 frozen.flags.writeable = False
                 object.__setattr__(self, name, frozen)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Arrays come out of a pickle writeable."""
+        vars(self).update(state)
+        self.__post_init__()
+
     def fields(self) -> dict[str, Any]:
         """The fields by name, in the order of a table's columns."""
         return dict.fromkeys(self.leading) | vars(self)

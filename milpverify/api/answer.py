@@ -15,6 +15,7 @@ from milpverify.network.model import Label, Network
 from milpverify.problem import Outcome, Settings
 from milpverify.regions import COSTS
 from milpverify.results import Attack, Certificate
+from milpverify.runs.job import LOST
 from milpverify.witness.replay import make_problem, run
 
 BOX_NOTE = "the witness lies in the enclosing box, and may be no real deformation"
@@ -50,9 +51,9 @@ def prepare_network(network: Network) -> None:
 
 
 def label_at(network: Network, x: Floats) -> Label | None:
-    """The class that the model gives x. One plain output is a regressor's, which has none."""
+    """The class that the model gives x. A regressor has none."""
     labels = heads.class_labels(network)
-    return labels[heads.predicted_class(network, run(network, x))] if len(labels) > 1 else None
+    return labels[heads.predicted_class(network, run(network, x))] if labels else None
 
 
 def label_index(query: Query, sample: Sample) -> int | None:
@@ -72,12 +73,13 @@ def answer(query: Query, sample: Sample, settings: Settings) -> Certificate | At
         return (Attack if query.cost else Certificate)(status="misclassified", **names)
     outcome = _search(query, sample, settings)
     result = to_result(query, sample, outcome, time.monotonic() - started)
-    if query.cost not in DEFORMATION_COSTS:
+    if not query.maps_classes:
         return result
     from milpverify.search.deformed import class_intervals
 
     settings.progress(outcome)
-    classes = class_intervals(query.network, query.deformed(sample.x), query.cost, settings.deadline)
+    cost = query.cost if query.cost in DEFORMATION_COSTS else None
+    classes = class_intervals(query.network, query.deformed(sample.x), cost, settings.deadline)
     return replace(result, classes=classes)
 
 
@@ -99,7 +101,7 @@ def _search(query: Query, sample: Sample, settings: Settings) -> Outcome:
 def to_result(query: Query, sample: Sample, outcome: Outcome, seconds: float) -> Certificate | Attack:
     """What an outcome says to the user. It may be the last progress of a search that was stopped."""
     witness = outcome.witness
-    fields = _names(query, sample) | asdict(outcome.effort) | {"seconds": seconds}
+    fields: dict[str, Any] = _names(query, sample) | asdict(outcome.effort) | {"seconds": seconds}
     if witness is not None:
         fields |= {
             "witness": witness,
@@ -123,10 +125,8 @@ def to_result(query: Query, sample: Sample, outcome: Outcome, seconds: float) ->
         return Attack(status="none", lower=inf, **fields)
     if outcome.proved:
         return Attack(status="optimal", lower=float(outcome.lower), **fields)
-    from milpverify.runs.job import LOST
-
-    status = "unknown" if outcome.reason.startswith(LOST) else "bounded"
-    return Attack(status=status, lower=float(outcome.lower), reason=reason_of(outcome), **fields)
+    fields |= {"lower": float(outcome.lower), "reason": reason_of(outcome)}
+    return Attack(status="unknown" if outcome.reason.startswith(LOST) else "bounded", **fields)
 
 
 def reason_of(outcome: Outcome) -> str:

@@ -1,5 +1,7 @@
 """The names and defaults that options take. Free of NumPy, so that `--help` is quick."""
 
+from typing import Literal, TypeAlias
+
 BOUND_METHODS = ("interval", "deeppoly", "crown")
 EXACT_METHODS = ("exact", "milp")
 METHODS = {
@@ -9,7 +11,8 @@ METHODS = {
     "bounds": (*EXACT_METHODS, *BOUND_METHODS),
 }
 
-BALLS = ("linf", "l1", "l2", "l0")
+Ball: TypeAlias = Literal["linf", "l1", "l2", "l0"]
+BALLS: tuple[Ball, ...] = ("linf", "l1", "l2", "l0")
 RANGED_DEFORMATIONS = ("rotate", "translate_x", "translate_y", "scale", "stretch", "shear", "perspective")
 
 TIMEOUT = 60.0

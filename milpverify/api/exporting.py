@@ -33,6 +33,6 @@ def export_query(
         from milpverify.search.deformed import linear_problem
 
         problem = linear_problem(network, query.deformed(sample.x), goal, cost)
-        # The problem's inputs are the parameters, so a deformation's cost is their distance from the identity.
+        # The problem's inputs are the parameters, and the cost is their distance from the identity.
         cost = cost and ("l2" if cost == "translation" else "linf")
     export_problem(out, network, problem, goal, COSTS[cost] if cost else None)

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sized
 from dataclasses import dataclass, field
 from math import inf
 from os import PathLike, fspath
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from milpverify.api.choices import BALLS, RANGED_DEFORMATIONS, flag
+from milpverify.api.choices import BALLS, RANGED_DEFORMATIONS, Ball, flag
 from milpverify.api.options import indices, number
 from milpverify.arrays import Bools, Floats
 from milpverify.contours.boxes import enclosing_box
@@ -27,12 +27,12 @@ class Query:
     """Certify a region round each sample or, with a `cost`, find the cheapest attack within it.
 
     Valid inputs lie in [low, high], and only those in `free` may change. `target` is a class's index,
-    and `conditions` are the texts of `--goal`.
+    and `conditions` are the texts of `--goal`. `maps_classes` asks for the class along one parameter.
     """
 
     network: Network
     cost: str | None
-    balls: Mapping[Literal["linf", "l1", "l2", "l0"], float]
+    balls: Mapping[Ball, float]
     low: Floats
     high: Floats
     free: Bools
@@ -42,6 +42,7 @@ class Query:
     deformation: Deformation = Deformation()
     box: bool = False
     layout: Layout | None = None
+    maps_classes: bool = False
     _goals: dict[int | None, Goal] = field(default_factory=dict, repr=False)
 
     @property
@@ -174,9 +175,7 @@ def _weights(value: Any, size: int) -> Floats:
     weights = read_vector(value, size) if from_file else _per_input("weights", value, size)
     for index in np.flatnonzero(~((weights > 0) & (weights < inf)))[:1]:
         source = value if from_file else "--weights"
-        raise InputError(
-            f"{source}: weights must be positive and finite, but input {index} has {weights[index]}"
-        )
+        raise InputError(f"{source}: input {index} has the weight {weights[index]:g}; it must be above 0")
     return weights
 
 

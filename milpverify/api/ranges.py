@@ -15,13 +15,20 @@ from milpverify.api.options import FilePath, make_settings, time_limit
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
 from milpverify.formats.vnnlib import read_property
+from milpverify.network.circuit import Circuit
+from milpverify.network.heads import apply_head
 from milpverify.network.model import Network
 from milpverify.problem import TIMED_OUT, Outcome, Settings
 from milpverify.regions import Region
 from milpverify.results import OutputBounds, Record
 from milpverify.runs.execute import execute
 
-COUPLED = "a softmax ties the outputs together; this range follows from the exact ranges of the scores"
+COUPLED = "the head ties the outputs together, so this range only encloses the exact one"
+COUPLING_HEADS = ("softmax", "log_softmax", "sigmoid_shares")
+# Above the rounding of the few float64 operations in a head. Its bounds move outward by this share.
+HEAD_ROUNDING = 2.0**-40
+# Stands in for an infinite score, whose differences would be NaN.
+HUGE = 1e300
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +60,7 @@ class BoundsJob:
         from milpverify.bounds.propagate import neuron_bounds
         from milpverify.search.ranges import output_ranges
 
-        circuit, cases = self.network.circuit, read_property(self.path, self.network).input_cases()
+        circuit, cases = _scoring(self.network), read_property(self.path, self.network).input_cases()
         started = time.monotonic()
         if task not in BOUND_METHODS:
             ranges = output_ranges(circuit, list(cases), settings)
@@ -103,15 +110,19 @@ def output_bounds(network: Network, vnnlib: FilePath, options: Mapping[str, Any]
                 left, [name], options.get("workers"), options.get("scheduler"), None, settings
             )
 
-    low, high = through_head(
+    low, high = _through_head(
         network,
         np.max([scores.low for scores in found.values()], axis=0),
         np.min([scores.high for scores in found.values()], axis=0),
     )
     relaxed = {
-        name: through_head(network, s.low, s.high) for name, s in found.items() if name in BOUND_METHODS
+        name: _through_head(network, s.low, s.high) for name, s in found.items() if name in BOUND_METHODS
     }
     reasons = found[method].reasons
+    if _is_pair(network):
+        reasons = [reasons[0] or reasons[1]] * 2
+    elif network.head in COUPLING_HEADS:
+        reasons = [reason or COUPLED for reason in reasons]
     return [
         OutputBounds(
             status="bounded" if reason else "optimal",
@@ -125,3 +136,26 @@ def output_bounds(network: Network, vnnlib: FilePath, options: Mapping[str, Any]
         )
         for index, reason in enumerate(reasons)
     ]
+
+
+def _is_pair(network: Network) -> bool:
+    return network.head in ("softmax", "log_softmax") and network.outputs == 2
+
+
+def _scoring(network: Network) -> Circuit:
+    """A softmax of two scores depends on their difference d alone, so bound the scores d/2 and -d/2."""
+    if not _is_pair(network):
+        return network.circuit
+    return network.circuit.with_outputs(np.array([[0.5, -0.5], [-0.5, 0.5]]), np.zeros(2))
+
+
+def _through_head(network: Network, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """Bounds on the outputs. Under every head an output rises with its own score, and with no other."""
+    if network.head == "identity":
+        return low, high
+    own = np.eye(len(low), dtype=bool)
+    low, high = np.clip([low, high], -HUGE, HUGE)
+    least, most = (apply_head(network, np.where(own, a, b)).diagonal() for a, b in ((low, high), (high, low)))
+    least = np.where(least <= -HUGE / 2, -inf, least)
+    slack = HEAD_ROUNDING * (network.head == "log_softmax")  # near 0 its error is absolute
+    return least - HEAD_ROUNDING * np.abs(least) - slack, most + HEAD_ROUNDING * np.abs(most) + slack

@@ -11,7 +11,7 @@ from milpverify.api.options import describe_settings, indices, make_settings, nu
 from milpverify.api.queries import Query, make_query
 from milpverify.api.samples import Data, Labels, check_sample, read_data, source_name
 from milpverify.arrays import Floats, Ints
-from milpverify.contours.deformations import Deformation, Range
+from milpverify.contours.deformations import DEFORMATION_COSTS, Deformation, Range
 from milpverify.contours.layout import resolve_layout
 from milpverify.errors import InputError
 from milpverify.network.heads import class_labels
@@ -19,6 +19,7 @@ from milpverify.network.model import Label, Network
 from milpverify.problem import Outcome, Settings
 from milpverify.results import Attack, Certificate, Record
 from milpverify.runs.execute import execute
+from milpverify.runs.plots import robustness
 from milpverify.runs.store import Run, Store, digest
 
 
@@ -93,15 +94,16 @@ class Study:
             for row in self.rows.tolist()
         )
         get = self.options.get
-        store = Store(self.options["out"], self._run()) if "out" in self.options else None
+        store = Store(self.options["out"], self.describe()) if "out" in self.options else None
         with closing(
             execute(self.job, tasks, get("workers"), get("scheduler"), store, self.job.settings)
         ) as run:
             yield from _with_robustness(run) if self.parts else run
 
-    def _run(self) -> Run:
+    def describe(self) -> Run:
+        """What a saved run must share with one that resumes it."""
         query, network = self.job.query, self.job.query.network
-        described = {
+        described: dict[Any, Any] = {
             "minimize": query.cost,
             **query.balls,
             **query.deformation.given(),
@@ -138,7 +140,9 @@ def plan(network: Network, data: Data, labels: Labels, cost: str | None, options
     rows = indices("rows", options.get("rows", slice(None)), len(table.points), "rows")
     if query.deforms or "layout" in options or options.get("plot"):
         layout = resolve_layout(table.points, network.input_shapes, table.columns, options.get("layout"))
-        query = replace(query, layout=layout)
+        wanted = cost in DEFORMATION_COSTS or bool(options.get("plot")) and not parts
+        maps_classes = wanted and query.parametric and bool(class_labels(network))
+        query = replace(query, layout=layout, maps_classes=maps_classes)
     for row in rows.tolist():
         try:
             check_sample(query, table.points[row])
@@ -151,8 +155,8 @@ def _with_robustness(results: Iterator[Any]) -> Iterator[Certificate]:
     """Add to each result the share of its interval's correctly classified samples that hold."""
     for _, group in groupby(results, lambda result: result.interval):
         batch = list(group)
-        statuses = [result.status for result in batch if result.status != "misclassified"]
-        share = statuses.count("holds") / len(statuses) if statuses else None
+        [(verified, correct)] = robustness(batch).values()
+        share = verified / correct if correct else None
         yield from (replace(result, robustness=share) for result in batch)
 
 

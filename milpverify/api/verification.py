@@ -1,7 +1,7 @@
 """Deciding VNN-LIB properties: one, or a list of instances."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from itertools import chain, islice
@@ -130,7 +130,7 @@ def _listed(path: FilePath, options: Mapping[str, Any]) -> list[Question]:
     return listed
 
 
-def verdicts(questions: Sequence[Question], options: Mapping[str, Any]) -> Iterator[Verdict]:
+def verdicts(questions: Sequence[Question], options: Mapping[str, Any]) -> Generator[Verdict, None, None]:
     """Each question's verdict, in order."""
     settings, store = make_settings("verify", options), None
     if "out" in options:

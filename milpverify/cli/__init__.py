@@ -22,6 +22,7 @@ COMMANDS = {
     "export": "write a certify or attack query as LP, MPS or VNN-LIB",
     "scaling": "measure solving time against depth and width",
     "report": "turn saved results into one HTML page",
+    "supports": "say which parts of VNN-LIB 2.0 and ONNX are supported",
 }
 
 BAD_INPUT = 2
@@ -68,6 +69,9 @@ def _dispatch(words: list[str]) -> int:
         epilog="`milpverify COMMAND --help` lists a command's options.",
     )
     parser.add_argument("--version", action="version", version=f"milpverify {__version__}")
+    parser.add_argument(
+        "--name", action="version", version="milpverify", help="show the name, for VNN-LIB 2.0"
+    )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)

@@ -6,6 +6,7 @@ from milpverify.cli import options, study
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s NET SAMPLES --minimize COST [REGION...] [GOAL] [options]"
     options.add_network(parser)
     options.add_samples(parser)
     options.add_cost(parser)

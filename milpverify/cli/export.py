@@ -6,6 +6,7 @@ from milpverify.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s NET SAMPLES --rows ROW [--minimize COST] [REGION...] [GOAL] --out FILE"
     options.add_network(parser)
     options.add_samples(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="ends in .lp, .mps or .vnnlib")

@@ -11,22 +11,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from milpverify.api.inspection import describe
-    from milpverify.formats.onnx import load_network
+    from milpverify.api.models import load
+    from milpverify.network.heads import class_labels
+    from milpverify.network.summary import describe
 
-    about = describe(load_network(args.network))
+    network = load(args.network)
+    layers, classes = describe(network), class_labels(network)
+    relus, weights = sum(layer.relus for layer in layers), sum(layer.weights for layer in layers)
     if args.json:
-        output.show_json(about)
+        names = ("name", "inputs", "input_shapes", "outputs", "head")
+        about = {name: getattr(network, name) for name in names} | {"dtype": network.dtype.name}
+        about |= {"classes": classes, "relus": relus, "weights": weights}
+        output.show_json(about | {"layers": [layer._asdict() for layer in layers]})
         return 0
-    shapes = ", ".join("x".join(map(str, shape)) or "1" for shape in about["input_shapes"])
-    head = "" if about["head"] == "identity" else f", then {about['head']}"
-    output.say(about["name"], style="bold")
-    output.say(f"inputs: {about['inputs']} ({about['dtype']}, shape {shapes})")
-    output.say(f"outputs: {about['outputs']}{head}")
-    if about["classes"]:
-        output.say(f"classes: {', '.join(map(str, about['classes']))}")
+    shapes = ", ".join("x".join(map(str, shape)) or "1" for shape in network.input_shapes)
+    head = "" if network.head == "identity" else f", after {network.head.replace('_', ' ')}"
+    output.say(network.name, style="bold")
+    output.say(f"inputs: {network.inputs} ({network.dtype.name}, shape {shapes})")
+    output.say(f"outputs: {network.outputs}{head}")
+    if network.class_names:
+        output.say(f"classes: {', '.join(map(str, classes))}")
     output.say("")
-    output.show_table(list(about["layers"][0]), (list(layer.values()) for layer in about["layers"]))
+    rows = (
+        (layer.kind, layer.size, layer.relus or None, layer.weights or None, layer.name) for layer in layers
+    )
+    output.show_table(("layer", "size", "ReLUs", "weights", "name"), rows)
     output.say("")
-    output.say(f"{about['relus']} ReLUs, {about['max_units']} max units, {about['weights']} non-zero weights")
+    output.say(f"{relus} ReLUs, {weights} non-zero weights")
     return 0

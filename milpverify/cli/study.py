@@ -29,16 +29,16 @@ def add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
 
 def run(args: argparse.Namespace, cost: str | None) -> int:
     options.start_worker(args)
+    from milpverify.api.models import load
     from milpverify.api.options import CertifyOptions
     from milpverify.api.studies import plan
-    from milpverify.formats.onnx import load_network
 
     if args.plot:
         from milpverify.runs.plots import check_plot, plot_results
 
         check_plot(args.plot)
     keywords = options.keywords(args, CertifyOptions) | {"plot": args.plot}
-    study = plan(load_network(args.network), args.samples, args.labels, cost, keywords)
+    study = plan(load(args.network), args.samples, args.labels, cost, keywords)
     drawn: list[Certificate | Attack] = []
 
     def records() -> Iterator[Record]:
@@ -66,7 +66,7 @@ def _show_rows(records: Iterable[Record], study: "Study", args: argparse.Namespa
     from milpverify.network.heads import class_labels
 
     query = study.job.query
-    label = min(24, max(len(output.cell(name)) for name in class_labels(query.network)))
+    label = min(24, max((len(output.cell(name)) for name in class_labels(query.network)), default=0))
     widths = {"row": len(str(study.rows[-1])), "label": label, "status": 13}
     if query.cost:
         widths |= {"lower": 11, "upper": 11, "changed": 0}
