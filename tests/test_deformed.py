@@ -229,9 +229,9 @@ MIXTURES = [
 def test_several_parameters_hold_only_where_sampling_finds_nothing(seed):
     """Bisect on the size of a region, so that the last proof is of one that all but violates."""
     network, goal = case(5 * (seed // 10 + 1))
-    rng, low, high, safe = np.random.default_rng(seed), 0.0, 4.0, None
+    rng, low, high, safe = np.random.default_rng(seed), 1e-3, 4.0, None
     for _ in range(8):
-        ranges = MIXTURES[seed % 10](size := (low + high) / 2)
+        ranges = MIXTURES[seed % 10](size := (low * high) ** 0.5)
         jitter = ranges.pop("jitter", 0.0)
         region = Deformed(X, "xxyy", Deformation(**ranges), jitter)
         outcome = decide_deformed(network, region, goal, settings())

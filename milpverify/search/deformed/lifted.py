@@ -16,6 +16,8 @@ from milpverify.properties import Conjunction, Goal
 from milpverify.regions import Region
 from milpverify.search.deformed.question import Question
 
+SLICES = 8
+
 
 class Enclosure(NamedTuple):
     """Per cell: a box of the lifted circuit's inputs, and one of the network's that may be empty."""
@@ -61,6 +63,25 @@ class Lifted:
         values = self.lift.features(Interval(points, points)).middle * self.lift.reach
         before, middle, after = values.reshape(3, count, size, self.features)
         return after - before, np.abs(after - middle) + np.abs(middle - before)
+
+    def shrink(self, cells: Interval, rest: Interval) -> Interval:
+        """Trim each parameter to the slices whose features meet the cell's row of `rest`."""
+        count, size = cells.low.shape
+        edges = np.linspace(cells.low, cells.high, SLICES + 1, axis=2)
+        sliced = np.eye(size, dtype=bool)[:, None]
+        low, high = (
+            np.where(sliced, ends[..., None], whole[:, None, None]).reshape(-1, size)
+            for ends, whole in ((edges[..., :-1], cells.low), (edges[..., 1:], cells.high))
+        )
+        features, shape = self.lift.features(Interval(low, high)), (count, size, SLICES, self.features)
+        rest = rest[:, None, None, : self.features]
+        apart = ((features.low.reshape(shape) > rest.high) | (features.high.reshape(shape) < rest.low)).any(
+            axis=3
+        )
+        return Interval(
+            np.where(apart, np.inf, edges[..., :-1]).min(axis=2),
+            np.where(apart, -np.inf, edges[..., 1:]).max(axis=2),
+        )
 
     def unlift(self, cells: Interval, points: Floats, slopes: Floats) -> tuple[Floats, Floats]:
         """Real parameters in each cell and jitter, that come close to its point of the lifted circuit."""

@@ -36,6 +36,8 @@ def prepare(network: Network) -> None:
 def decide_deformed(network: Network, region: Deformed, stated: Goal, settings: Settings) -> Outcome:
     """A deformation that meets the goal, with its parameters, or a proof that there is none."""
     question = _question(network, region, stated)
+    if not question.rows.goal:
+        return Outcome(proved=True)
     if settings.method != "exact":
         return _decide_linear(Linear(question, f"--method {settings.method}"), settings)
     if is_traceable(region) and (outcome := Tracer(question, settings).decide()).reason != BLURRED:
@@ -58,6 +60,8 @@ def minimize_deformed(
     """The cheapest deformation that meets the goal, under a deformation's cost or a norm of the step."""
     region = replace(region, unlimited=DEFORMATION_COSTS.get(cost, ()))
     question = _question(network, region, stated)
+    if not question.rows.goal:
+        return Outcome(proved=True, lower=inf)
     if cost not in DEFORMATION_COSTS:
         if settings.method != "exact" or region.jitters:
             obstacle = "--linf jitter" if region.jitters else f"--method {settings.method}"

@@ -7,15 +7,15 @@ ordinary search takes the cell's enclosure, lifted afresh so that its excess is 
 
 from dataclasses import replace
 from math import inf
-from typing import NamedTuple
 
 import numpy as np
 
-from milpverify.arrays import Bools, Floats, Ints
+from milpverify.arrays import Bools, Floats
 from milpverify.contours.intervals import Interval
 from milpverify.problem import TIMED_OUT, Effort, Outcome, Problem, Settings
 from milpverify.regions import Region
 from milpverify.search.boxes import BoxBounder
+from milpverify.search.deformed.cells import Cells
 from milpverify.search.deformed.costs import Objective
 from milpverify.search.deformed.lifted import Lifted
 from milpverify.search.deformed.question import UNREPLAYED, Question
@@ -32,32 +32,6 @@ WORTH_SPLITTING = 0.3
 MOST_STUCK = 2000
 # Shares of the way towards the identity at which each new incumbent is tried again.
 RETREATS = np.geomspace(2.0**-16, 1, 33)
-
-
-class Cells(NamedTuple):
-    """Open cells [cell, parameter], the conjunctions still possible in each, and a bound on its cost."""
-
-    low: Floats
-    high: Floats
-    wanted: Bools
-    cost: Floats
-
-    @property
-    def box(self) -> Interval:
-        return Interval(self.low, self.high)
-
-    def take(self, which: Bools | Ints | slice) -> "Cells":
-        return Cells(self.low[which], self.high[which], self.wanted[which], self.cost[which])
-
-    def join(self, other: "Cells") -> "Cells":
-        return Cells(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
-
-    def halved(self, scores: Floats) -> tuple["Cells", Floats]:
-        """Both halves of each cell along its parameter of highest score, and their scores."""
-        cut = np.eye(scores.shape[1], dtype=bool)[scores.argmax(axis=1)]
-        halves, middle = self.take(np.repeat(np.arange(len(cut)), 2)), self.box.middle[cut]
-        halves.high[0::2][cut] = halves.low[1::2][cut] = middle
-        return halves, np.repeat(np.where(cut, scores / 2, scores), 2, axis=0)
 
 
 def has_many_dimensions(question: Question) -> bool:
@@ -142,21 +116,11 @@ class Splitter:
         return cells.take(slice(-count, None))
 
     def _step(self, cells: Cells) -> None:
-        lifted, inputs = self.lifted.enclose(cells.box)
-        if self.objective:
-            cells = cells._replace(cost=np.maximum(cells.cost, self.objective.least(cells.box, inputs)))
-        alive = (inputs.low <= inputs.high).all(axis=1) & (cells.cost <= self._budget())
-        cells, lifted = cells.take(alive), lifted[alive]
-        margins, influence, points = self._bound(lifted, cells.wanted)
-        cells = cells._replace(wanted=cells.wanted & ~(margins > 0))
-        # The most promising cells go last, to be taken first.
-        order = np.argsort(-np.where(cells.wanted, margins, inf).min(axis=1, initial=inf))
-        order = order[cells.wanted[order].any(axis=1)]
-        if not len(order):
+        cells, influence, points = self._bound(cells)
+        if not len(points):
             return
-        cells, influence = cells.take(order), influence[order]
         slopes, moves = self.lifted.slopes(cells.box)
-        self._try(*self.lifted.unlift(cells.box, points[order], slopes))
+        self._try(*self.lifted.unlift(cells.box, points, slopes))
         if self._is_answered():
             return
         scores, share = self._scores(moves, influence)
@@ -172,14 +136,35 @@ class Splitter:
             self._give_up(cells.take(tiny), UNREPLAYED)
         self._branch(cells.take(keep), scores[keep])
 
-    def _bound(self, lifted: Interval, wanted: Bools) -> tuple[Floats, Floats, Floats]:
-        """Margins, influence and a candidate per cell. An unbounded enclosure proves nothing."""
-        margins, influence, points = np.full(wanted.shape, -inf), *np.zeros((2, *lifted.low.shape))
+    def _bound(self, cells: Cells) -> tuple[Cells, Floats, Floats]:
+        """What bounds leave of the cells, the most promising last, with their influence and candidates."""
+        lifted, inputs = self.lifted.enclose(cells.box)
+        if self.objective:
+            cells = cells._replace(cost=np.maximum(cells.cost, self.objective.least(cells.box, inputs)))
+        alive = (inputs.low <= inputs.high).all(axis=1) & (cells.cost <= self._budget())
+        # Near a perspective's pole a large cell has no finite enclosure, and can only be split.
         finite = np.isfinite(lifted.width).all(axis=1)
-        if finite.any():
-            bounds = self.bounder.bound(lifted.low[finite], lifted.high[finite], wanted[finite])
-            margins[finite], influence[finite], points[finite] = bounds.margin, bounds.influence, bounds.point
-        return margins, np.nan_to_num(influence, posinf=0), np.nan_to_num(points)
+        if (alive & ~finite).any():
+            wide = cells.take(alive & ~finite)
+            self._branch(wide, self.lifted.slopes(wide.box)[1].sum(axis=2))
+        cells, lifted = cells.take(alive & finite), lifted[alive & finite]
+        if not len(cells.low):
+            return cells, lifted.low, lifted.low
+        found = self.bounder.bound(lifted.low, lifted.high, cells.wanted)
+        wanted = cells.wanted & ~(found.margin > 0)
+        order = np.argsort(-np.where(wanted, found.margin, inf).min(axis=1))
+        order = order[wanted[order].any(axis=1)]
+        if not len(order):
+            return cells.take(order), lifted.low[order], lifted.low[order]
+        rest = Interval(found.rest.low, found.rest.high)[order, : lifted.low.shape[1]]
+        box = self.lifted.shrink(cells.box[order], rest)
+        kept = (box.low <= box.high).all(axis=1)
+        order, rest, box = order[kept], rest[kept], box[kept]
+        # The bounder's influence assumes that each box shrinks to its rest, which a cell cannot quite do.
+        with np.errstate(all="ignore"):
+            influence = found.influence[order] * self.lifted.enclose(box).lifted.width / rest.width
+        cells = Cells(box.low, box.high, wanted[order], cells.cost[order])
+        return cells, np.nan_to_num(influence, posinf=0, neginf=0), np.nan_to_num(found.point[order])
 
     def _scores(self, moves: Floats, influence: Floats) -> tuple[Floats, Floats]:
         """How much each parameter deserves a split, and the share of those that splitting can narrow."""
