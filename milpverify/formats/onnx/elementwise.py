@@ -32,7 +32,7 @@ VARYING_PRODUCT = "a product of two values that depend on the input is not piece
 
 
 def _negative(x: Tensor) -> Tensor:
-    return x.scaled(-1.0) if isinstance(x, Variable) else -x.astype(np.float64)
+    return x.scaled(-1.0) if isinstance(x, Variable) else np.asarray(-x.astype(np.float64))
 
 
 def leaky(tape: Tape, x: Variable, slope: Array | float) -> Variable:
@@ -176,7 +176,7 @@ def _extreme(call: Call) -> Tensor:
         best = call.tape.largest(rivals, rivals.positions)
     else:
         best = rivals.reshape(*rivals.shape[:-1])
-    constants = [x for x in operands if isinstance(x, np.ndarray)]
+    constants = [x for x in operands if not isinstance(x, Variable)]
     common_shape(best, *constants)
     best = at_least(call.tape, best, reduce(np.maximum, constants, np.array(-np.inf)))
     return best if call.kind == "Max" else _negative(best)

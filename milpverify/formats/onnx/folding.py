@@ -8,10 +8,8 @@ from milpverify.formats.onnx.calls import Call, operator
 from milpverify.formats.onnx.limits import Refusal, check_shape
 from milpverify.formats.onnx.protos import dtype_of
 from milpverify.formats.onnx.tape import Array, Comparison, Variable, common_shape
+from milpverify.formats.onnx.versions import stamp_for_runtime
 from milpverify.witness.runtime import open_session
-
-IR_VERSION = 10
-"""The newest file format that every supported onnxruntime reads."""
 
 _RANDOM = {
     "Bernoulli",
@@ -61,7 +59,8 @@ def evaluate(call: Call, inputs: list[Array | None]) -> tuple[Array, ...]:
     graph = helper.make_graph(
         [node], "fold", declared, list(map(helper.make_empty_tensor_value_info, outputs))
     )
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
+    model = helper.make_model(graph, opset_imports=opsets)
+    stamp_for_runtime(model)
     return tuple(open_session(model.SerializeToString()).run(None, feeds))
 
 

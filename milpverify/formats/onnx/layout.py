@@ -31,7 +31,7 @@ def _reshape(call: Call) -> Tensor:
         shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
     if isinstance(x, Variable) and shape and shape[0] > 0 and shape[0] % call.tape.batch == 0:
         # One item stands for a fixed batch, whose size the exporter may have written into the shape.
-        shape = [shape[0] // call.tape.batch, *shape[1:]] if -1 not in shape or x.shape[0] == 1 else shape
+        shape = [shape[0] // call.tape.batch, *shape[1:]]
     return x.reshape(*shape) if shape else rearrange(lambda part: part.reshape(()), x)
 
 
@@ -185,8 +185,9 @@ def _scatter(call: Call) -> Any:
     windows = np.full(check_shape([x.size, rank.max() + 1]), -1)
     windows[targets[order], rank] = order
     windows = windows.reshape(*x.shape, -1)
-    if reduction == "add":
-        return call.tape.weighted(both, windows)
+    if reduction in ("add", "mean"):
+        count = (windows >= 0).sum(axis=-1, keepdims=True)
+        return call.tape.weighted(both, windows, 1 / count if reduction == "mean" else 1.0)
     if reduction not in ("max", "min"):
         raise Refusal(f"the reduction {reduction!r} is not piecewise linear")
     sign = 1.0 if reduction == "max" else -1.0

@@ -12,12 +12,12 @@ from milpverify.errors import InputError
 from milpverify.formats.onnx.agreement import check_agreement
 from milpverify.formats.onnx.batches import first_item
 from milpverify.formats.onnx.files import read_model
-from milpverify.formats.onnx.folding import IR_VERSION
 from milpverify.formats.onnx.limits import Refusal, check_shape
 from milpverify.formats.onnx.outputs import Scores, choose, expose
 from milpverify.formats.onnx.protos import FLOAT_TYPES, dtype_of, pb
 from milpverify.formats.onnx.tape import Tape
 from milpverify.formats.onnx.tracing import Tracer
+from milpverify.formats.onnx.versions import stamp_for_runtime
 from milpverify.network.graph import Graph
 from milpverify.network.model import Feed, Network
 
@@ -113,7 +113,7 @@ def _checked(
         )
     replayed = pb.ModelProto()
     replayed.CopyFrom(model)
-    replayed.ir_version = min(model.ir_version, IR_VERSION)
+    stamp_for_runtime(replayed)
     output_name = expose(replayed, scores, batch)
     shapes = [feed.shape for feed in feeds]
     network = Network(

@@ -14,21 +14,21 @@ from milpverify.formats.onnx.tape import Tape, Tensor, Variable, rearrange
 
 
 def _transposed(x: Tensor) -> Any:
-    return rearrange(np.transpose, x)
+    return rearrange(np.matrix_transpose, x) if x.ndim > 1 else x
 
 
 @operator("Gemm")
 def _gemm(call: Call) -> Variable:
     a = _transposed(call.tensor(0)) if call.get("transA") else call.tensor(0)
     b = _transposed(call.tensor(1)) if call.get("transB") else call.tensor(1)
-    c = call.tensor(2) if call.has(2) else np.zeros(())
+    c = call.tensor(2) if call.has(2) and call.get("beta") != 0 else np.zeros(())
     alpha, beta = np.float64(call.get("alpha", 1.0)), np.float64(call.get("beta", 1.0))
     c = c.scaled(beta) if isinstance(c, Variable) else np.asarray(beta * c)
     if isinstance(a, Variable) and isinstance(b, np.ndarray) and isinstance(c, np.ndarray):
         return call.tape.dense(a, b if alpha == 1 else alpha * b, c)
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
-        check_shape([len(a), b.shape[1]])
-        return call.tape.add(alpha * a @ b, c)
+        check_shape([*a.shape[:-1], b.shape[1]])
+        return call.tape.add(np.asarray(alpha * a @ b), c)
     return call.tape.add(_matrix_product(call.tape, a, b).scaled(alpha), c)
 
 
