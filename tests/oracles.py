@@ -102,18 +102,6 @@ def _margin_rows(piece, conjunction):
     return rows
 
 
-def least_margin(parts, goal, low, high):
-    """The least value in a finite box of the largest margin of any conjunction."""
-    size, best = len(low), inf
-    for piece, conjunction in product(parts, goal):
-        margins, walls = _margin_rows(piece, conjunction), np.vstack([piece.walls, box_rows(low, high)])
-        scale = np.abs(margins).max() or 1.0
-        rows = np.vstack([np.insert(margins / scale, size, -1, axis=1), np.insert(walls, size, 0, axis=1)])
-        found = lowest(np.r_[np.zeros(size), 1], rows)
-        best = best if found is None else min(best, found[-1] * scale)
-    return best
-
-
 def _least_norm(rows, norm):
     """min ||u|| where rows @ [u, 1] <= 0."""
     size = rows.shape[1] - 1
@@ -152,28 +140,35 @@ def _least_distance(rows):
     return best
 
 
-def least_cost(parts, region, goal, cost):
-    """The exact minimal cost of a violation, or infinity. The region must have no L2 ball."""
-    assert region.l2 == inf
-    size = len(region.centre)
-    # [x, 1] = to_inputs @ [u, 1] for the weighted step u.
-    to_inputs = np.vstack([np.c_[np.diag(1 / region.weights), region.centre], np.eye(1, size + 1, size)])
-    fence = box_rows(region.low, region.high) @ to_inputs
-    if region.l1 < inf:
-        fence = np.vstack([fence, np.c_[_facets(size, "l1"), np.full(2**size, -region.l1)]])
-    polytopes = [
-        np.vstack([np.vstack([piece.walls, _margin_rows(piece, conjunction)]) @ to_inputs, fence])
-        for piece, conjunction in product(parts, goal)
-    ]
-    polytopes = [normalised(rows) for rows in polytopes]
-    # No norm is below L-infinity, which orders the polytopes and dismisses most.
-    floors = sorted(((_least_norm(rows, "linf"), place) for place, rows in enumerate(polytopes)))
-    largest, best = int(min(size, region.l0)), inf
-    for count in range(largest + 1) if cost.count else [largest]:
-        for (floor, place), support in product(floors, combinations(range(size), count)):
-            at_least = {None: 0.0, "l2sq": floor**2}.get(cost.norm, floor)
-            if floor < inf and count * cost.count + at_least < best:
-                least = _least_norm(polytopes[place][:, [*support, size]], cost.norm or "l2")
-                if least < inf:
-                    best = min(best, count * cost.count + (least if cost.norm else 0.0))
-    return best
+class Oracle:
+    """The violations of a goal in a region, which must have no L2 ball, as polytopes of weighted steps."""
+
+    def __init__(self, parts, region, goal):
+        assert region.l2 == inf
+        self.size = size = len(region.centre)
+        self.largest = int(min(size, region.l0))
+        # [x, 1] = to_inputs @ [u, 1] for the weighted step u.
+        to_inputs = np.vstack([np.c_[np.diag(1 / region.weights), region.centre], np.eye(1, size + 1, size)])
+        fence = box_rows(region.low, region.high) @ to_inputs
+        if region.l1 < inf:
+            fence = np.vstack([fence, np.c_[_facets(size, "l1"), np.full(2**size, -region.l1)]])
+        polytopes = [
+            normalised(
+                np.vstack([piece.walls @ to_inputs, _margin_rows(piece, conjunction) @ to_inputs, fence])
+            )
+            for piece, conjunction in product(parts, goal)
+        ]
+        # No norm is below L-infinity, which orders the polytopes and dismisses most.
+        floors = [(_least_norm(rows, "linf"), rows) for rows in polytopes]
+        self.polytopes = sorted((pair for pair in floors if pair[0] < inf), key=lambda pair: pair[0])
+
+    def least(self, cost):
+        """The exact minimal cost of a violation, or infinity."""
+        best = inf
+        for count in range(self.largest + 1) if cost.count else [self.largest]:
+            for (floor, rows), support in product(self.polytopes, combinations(range(self.size), count)):
+                if count * cost.count + {None: 0.0, "l2sq": floor**2}.get(cost.norm, floor) < best:
+                    least = _least_norm(rows[:, [*support, self.size]], cost.norm or "l2")
+                    if least < inf:
+                        best = min(best, count * cost.count + (least if cost.norm else 0.0))
+        return best

@@ -53,14 +53,20 @@ def approach(
     return Lanes(best, aims, scores)
 
 
+def _radius_left(land: Landscape, norm: Norm, radius: float | Floats) -> Floats:
+    """What remains of a radius at the base. Under L2 that is exact for steps at right angles to the way there."""
+    spent = 0.0 if norm == "linf" else size(norm, land.head_start[None])[0]
+    power = 1 if norm in ("linf", "l1") else 2
+    return np.asarray(np.maximum(radius**power - spent**power, 0) ** (1 / power), land.dtype)
+
+
 Corner: TypeAlias = Callable[[Floats], Floats]
 """From gradients to the steps of a convex set that go furthest against them."""
 
 
 def corner_of(land: Landscape, norm: Norm, radius: float | Floats) -> Corner:
     """For the region's box within a ball round its centre. Each lane may have a radius of its own."""
-    spent = 0.0 if norm == "linf" else size(norm, land.head_start[None])
-    left = np.maximum(radius - spent, 0).astype(land.dtype)
+    left = _radius_left(land, norm, radius)
 
     def corner(gradient: Floats) -> Floats:
         room = room_against(gradient, land.low, land.high)
@@ -110,6 +116,6 @@ def within_balls(land: Landscape, steps: Floats) -> Floats:
     balls: dict[Norm, float] = {"l1": region.l1, "l2": region.l2}
     for norm, radius in balls.items():
         if radius < np.inf:
-            left = max(radius * INSIDE - size(norm, land.head_start[None])[0], 0.0)
+            left = _radius_left(land, norm, radius * INSIDE)
             steps = steps * np.fmin(1, left / size(norm, steps))[:, None]
     return steps

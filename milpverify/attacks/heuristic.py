@@ -74,7 +74,7 @@ def _fewest(land: Landscape, cost: Cost | None, effort: int, swaps: int) -> Floa
             if land.expired or (cost is None and search.crossed):
                 break
             search.swap()
-        witness = search.finish(2)
+        witness = search.finish(1 if cost is None else 3)
         if land.expired or (cost is None and witness is not None):
             break
     return search.best.witness

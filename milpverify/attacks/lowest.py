@@ -12,7 +12,8 @@ LANES, SAMPLES = 24, 512
 # The share of the lanes that each stage carries on, and the rates of its steps.
 STAGES = ((1.0, np.geomspace(0.6, 0.25, 5)), (0.3, np.geomspace(0.25, 0.02, 16)))
 # A descent that leaves less than this share of the margin is worth the linear programs of a polish.
-NEAR_MISS = 0.005
+# With few inputs those are cheap, and descents settle less well.
+NEAR_MISS, NEAR_MISS_OF_FEW = 0.01, 0.05
 
 
 def lower_margin(land: Landscape, turn: int) -> Floats | None:
@@ -34,6 +35,7 @@ def lower_margin(land: Landscape, turn: int) -> Floats | None:
                 if witness is not None:
                     return witness
     (step,), (aim,), (margin,) = lanes.best(1)
-    if land.expired or not margin < NEAR_MISS * (1 + turn % 4) * land.distances[aim]:
+    near = NEAR_MISS_OF_FEW if land.has_few_inputs else NEAR_MISS
+    if land.expired or not margin < near * (1 + turn % 4) * land.distances[aim]:
         return None
     return polish(land.problem, None, land.point(step), land.problem.goal[aim], land.deadline)

@@ -8,13 +8,18 @@ from milpverify.arrays import Bools, Floats, Ints
 from milpverify.attacks.descent import FAR, approach
 from milpverify.attacks.incumbent import Incumbent, ball_of
 from milpverify.attacks.landscape import Landscape, Lanes
-from milpverify.attacks.linear import room_against, top
+from milpverify.attacks.linear import room_against, size, top
 from milpverify.regions import Cost, Norm
 
 # Steps in the beam, inputs tried for each, and steps kept for each size of support.
 BEAM, BRANCHES, KEPT = 16, 6, 6
 # Mutants in a round of swaps, and the rates at which their values settle.
 MUTANTS, SETTLING = 48, np.array([1.0, 0.7, 0.4, 0.0])
+REFINING = np.geomspace(0.4, 0.05, 10)
+# The shares of the mutants that aim at another disjunct, and that choose inputs by a hazy gradient.
+DEFECTORS, HAZY = 0.2, 0.4
+# A support that leaves less than this share of the margin may still cross once it is polished.
+NEAR_MISS = 0.05
 
 
 class SupportSearch:
@@ -30,6 +35,7 @@ class SupportSearch:
         self._most = int(min(region.l0, (land.movable | self._forced).sum()))
         self._fingerprint = land.random.random(len(land.base))
         self._polished: set[float] = set()
+        self._rivals = land.rivals(1).aims
         self.pool = land.rivals(0)
 
     def _supports(self, steps: Floats) -> Bools:
@@ -59,23 +65,23 @@ class SupportSearch:
     def crossed(self) -> bool:
         return bool(self._crossed(self.pool).any())
 
-    def admit(self, lanes: Lanes, supports: Bools | None = None) -> None:
+    def admit(self, lanes: Lanes, supports: Bools | None = None, rates: Floats = SETTLING) -> None:
         """Settle the values of these lanes on their supports, and keep the best."""
         supports = self._supports(lanes.steps) if supports is None else supports
         small = supports.sum(axis=1) <= self._most
         if not small.any():
             return
-        settled = approach(self.land, self.norm, lanes.take(small), SETTLING, supports[small])
+        settled = approach(self.land, self.norm, lanes.take(small), rates, supports[small])
         pool = self._distinct(self.pool.join(settled))
         counts = self._counts(pool)
         rank = np.tril(counts[:, None] == counts).sum(axis=1)
         self.pool = pool.take(rank <= KEPT)
 
-    def _moves(self, lanes: Lanes) -> tuple[Floats, Floats]:
+    def _moves(self, lanes: Lanes, haze: Floats | None = None) -> tuple[Floats, Floats]:
         """For every input that has not moved, a long move downhill and the slope that it runs down."""
         land = self.land
         reading = land.read(lanes.steps, lanes.aims)
-        gradient = land.gradient(reading, lanes.steps)
+        gradient = land.gradient(reading, lanes.steps, haze)
         slope, room = np.abs(gradient), room_against(gradient, land.low, land.high)
         if np.isinf(room).any():
             overshoot = 10 ** land.random.uniform(0.3, 2, (len(slope), 1))
@@ -127,24 +133,28 @@ class SupportSearch:
             self.admit(Lanes(step * supports, 0 * sizes, 0.0 * sizes), supports)
 
     def sample(self, count: int) -> None:
-        """Random supports, which find what gradients miss."""
-        land = self.land
-        largest = self._counts(self.pool)[self._crossed(self.pool)].min(initial=self._most)
-        sizes = land.random.integers(min(1, largest), largest + 1, (count, 1))
-        places = (land.random.random((count, len(land.base))) - self._forced + ~land.movable).argsort(axis=1)
-        lanes = land.aim(land.scatter(count) * (places.argsort(axis=1) < sizes))
-        crossing = lanes.scores <= 0
-        order = np.lexsort((lanes.scores, np.where(crossing, sizes[:, 0], largest + 1)))
-        self.admit(lanes.take(np.union1d(order[: MUTANTS // 2], lanes.scores.argsort()[: MUTANTS // 4])))
+        """Random supports and values, which find what gradients miss."""
+        land, largest = self.land, self._wanted()[1] if self.crossed else self._most
+        sizes = land.random.integers(min(1, largest), largest + 1, count)
+        merit = land.random.random((count, len(land.base))) + self._forced - ~land.movable
+        lanes = land.aim(land.scatter(count) * top(merit, sizes))
+        totals = self._totals(
+            lanes._replace(scores=np.where(lanes.scores <= 0, size(self.norm, lanes.steps), FAR))
+        )
+        cheapest, closest = np.lexsort((lanes.scores, totals)), lanes.scores.argsort()
+        self.admit(lanes.take(np.union1d(cheapest[: MUTANTS // 2], closest[: MUTANTS // 4])))
 
     def _wanted(self) -> tuple[int, int]:
         """The least and greatest sizes of support that could improve on the pool."""
         counts, totals = self._counts(self.pool), self._totals(self.pool)
-        if not self.cost.count or np.isinf(totals.min()):
-            return min(counts.max() + 1, self._most), self._most
-        fewest = counts[totals < inf].min()
-        most = min(counts[totals.argmin()] + 1, self._most) if self.cost.norm else fewest - 1
-        return max(fewest - 1, 1), max(most, 1)
+        if np.isinf(totals.min()):
+            return min(counts.max(), self._most), min(counts.max() + 2 + counts.max() // 4, self._most)
+        if not self.cost.count:
+            return self._most, self._most
+        fewest, best = counts[totals < inf].min(), counts[totals.argmin()]
+        # The larger the norm's part of the cost, the more inputs it may pay to add.
+        most = best + 1 + int(min(totals.min() - best, 4 * best) / 4) if self.cost.norm else fewest - 1
+        return max(fewest - 1, best - 2 if self.cost.norm else 1, 1), max(min(most, self._most), 1)
 
     def swap(self) -> None:
         """One round of mutants: each drops a few inputs at random and takes on the most promising."""
@@ -153,33 +163,35 @@ class SupportSearch:
             return
         fewest, most = self._wanted()
         sizes = random.integers(fewest, most + 1, count)
-        misfit = np.abs(self._counts(self.pool) - sizes[:, None]) + random.exponential(
-            1, (count, len(self.pool.aims))
-        )
-        lanes = self.pool.take(misfit.argmin(axis=1))
-        stay = np.minimum(self._counts(lanes), sizes - random.choice([1, 1, 1, 2, 3], count))
-        merit = np.where(self._forced, inf, np.abs(lanes.steps) * random.exponential(1, lanes.steps.shape))
-        kept = (top(merit, stay) & (lanes.steps != 0)) | self._forced
-        lanes = lanes._replace(steps=lanes.steps * kept)
-        moves, slope = self._moves(lanes)
+        misfit = np.abs(self._counts(self.pool) - sizes[:, None])
+        parents = self.pool.take((misfit + random.exponential(1, misfit.shape)).argmin(axis=1))
+        stay = np.minimum(self._counts(parents), sizes - random.choice([1, 1, 1, 2, 3], count))
+        merit = np.abs(parents.steps) * random.exponential(1, parents.steps.shape)
+        kept = (top(merit, stay) & (parents.steps != 0)) | self._forced
+        aims = np.where(random.random(count) < DEFECTORS, random.choice(self._rivals, count), parents.aims)
+        lanes = Lanes(parents.steps * kept, aims, parents.scores)
+        moves, slope = self._moves(lanes, land.haze(count) * (random.random(count) < HAZY))
         # Under a norm, a steep input is worth having even if it has little room.
         power = random.uniform(0.3 if self.cost.norm else 1, 1, (count, 1)).astype(land.dtype)
         promise = slope * np.abs(moves) ** power * (1 + 0.2 * land.noise(count))
-        promise[(lanes.steps == 0) & self._supports(self.pool.take(misfit.argmin(axis=1)).steps)] *= 0.5
-        self.admit(lanes, top(np.where(kept, inf, promise - ~land.movable), sizes))
+        promise[parents.steps != 0] *= 0.5
+        supports = top(np.where(kept, inf, promise - ~land.movable), sizes)
+        # Most new inputs start at the end of their range, where the gradient that matters is.
+        reach = np.minimum(1, 2 * random.random((count, 1), land.dtype))
+        self.admit(lanes._replace(steps=lanes.steps + moves * (supports & ~kept) * reach), supports)
 
     def finish(self, tries: int) -> Floats | None:
-        """Polish the lanes that promise most, and the nearest miss among smaller supports."""
+        """Polish the lanes that promise most, and the nearest misses among smaller supports."""
+        self.admit(
+            self.pool.take(np.argsort(self._totals(self.pool), kind="stable")[: 2 * KEPT]), rates=REFINING
+        )
         totals, counts = self._totals(self.pool), self._counts(self.pool)
-        for rank, lane in enumerate(
-            np.argsort(totals, kind="stable")[: min((totals < inf).sum(), 4 * tries)]
-        ):
-            slack = 1.01 if self.cost.norm else 1.0
-            if totals[lane] < self.best.value * slack and (rank < tries or totals[lane] < self.best.value):
+        for rank, lane in enumerate(np.argsort(totals)[: min((totals < inf).sum(), 4 * tries)]):
+            if totals[lane] < self.best.value * (1.003 if self.cost.norm and rank < tries else 1.0):
                 self._polish(lane)
         misses = np.flatnonzero(np.isinf(totals) & (counts * self.cost.count < self.best.value))
-        for lane in misses[: max(1, tries // 2)]:
-            if self.best.witness is None or self.pool.scores[lane] < 1.05 * FAR:
+        for lane in misses[:tries]:
+            if self.pool.scores[lane] < (1 + NEAR_MISS) * FAR:
                 self._polish(lane)
         return self.best.witness
 

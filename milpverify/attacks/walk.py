@@ -169,7 +169,7 @@ class Walk:
         region = self.problem.region
         for u in self._nudged(stop):
             # A solver's zero may be a rounding error, which a count would take for a change.
-            x = self.frame.point(np.where(np.abs(u) > 1e-13, u, 0.0))
+            x = self.frame.point(np.where(np.abs(u) > 2 * FEASIBILITY, u, 0.0))
             witness = self.problem.accept(np.clip(x, region.low, region.high))
             if witness is not None:
                 return witness
