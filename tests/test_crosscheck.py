@@ -11,6 +11,7 @@ import pandas as pd
 import psutil
 import pytest
 
+import milpverify
 from milpverify.cli import main
 from milpverify.errors import InputError
 from milpverify.formats.claims import read_verdicts
@@ -61,7 +62,7 @@ def script(code):
 )
 def test_the_competitions_table(claims, expected, status, capsys):
     rows = [
-        f"toy,./toy/net.onnx,./toy/{name}.vnnlib,0.1,{claim},2.5\n"
+        f"toy,toy/net.onnx,./toy/{name}.vnnlib,0,{claim},2\n"
         for name, claim in zip(("sat", "unsat"), claims, strict=True)
     ]
     write("results.csv", "".join(rows) + "other,a.onnx,b.vnnlib,0.1,sat,1\n")
@@ -195,6 +196,20 @@ def test_attack_witnesses_are_replayed():
     assert statuses("net.onnx", "samples.csv", minimize="linf", claims="claims.csv") == expected
 
 
+def test_printing_does_not_change_an_input():
+    write("thirds.csv", "0.33333333,0.33333333\n")
+    write("claims.csv", 'row,distance,witness\n0,1,"[0.333333, 0.666666]"\n')
+    options = {"minimize": "l0", "input_range": (0, 1), "claims": "claims.csv"}
+    assert statuses("net.onnx", "thirds.csv", **options) == ["confirmed"]
+
+
+def test_our_own_saved_results_are_claims():
+    milpverify.attack("net.onnx", "samples.csv", minimize="l2", out="attacks.csv", workers=1)
+    assert statuses("net.onnx", "samples.csv", minimize="l2", claims="attacks.csv") == ["confirmed"] * 4
+    milpverify.verify("instances.csv", out="verdicts.csv", workers=1)
+    assert statuses("instances.csv", claims="verdicts.csv") == ["confirmed"] * 2
+
+
 def test_output_bounds():
     write("bounds.csv", "output,lower,upper\nY_0,0,1.9\nY_0,-0.5,1.999999\nY_1,1.1,inf\n")
     frame = crosscheck("net.onnx", "sat.vnnlib", claims="bounds.csv", workers=1)
@@ -242,6 +257,7 @@ def test_a_saved_run_resumes_and_keeps_its_exit_status(folder, capsys):
         ),
         ("net.onnx samples.csv --minimize l2 --claims c.csv", "row,value\n0,0.1", "head its columns"),
         ("net.onnx samples.csv --minimize l2 --claims c.csv", "0,05\n0,125", "head its columns"),
+        ("net.onnx samples.csv --minimize l2 --claims c.csv", "radius\n\n0.2", "cannot be placed"),
         ("net.onnx samples.csv --minimize l2 --claims c.csv", "0.1\n\n0.2", "cannot be placed"),
     ],
 )

@@ -104,7 +104,12 @@ def test_lists_as_people_save_them(text):
 
 @pytest.mark.parametrize(
     ("row", "message"),
-    [("net.onnx,gone.vnnlib,1", "no file"), ("net.onnx,sat.vnnlib,soon", "'soon'"), ("net.onnx", "expected")],
+    [
+        ("net.onnx,gone.vnnlib,1", "no file"),
+        ("net.onnx,sat.vnnlib,soon", "'soon'"),
+        ("net.onnx", "expected"),
+        ('net.onnx,sat.vnnlib,"1,200"', "ambiguous"),
+    ],
 )
 def test_bad_lists(row, message):
     Path("list.csv").write_text(f"net.onnx,sat.vnnlib,1\n{row}\n")

@@ -11,8 +11,8 @@ from pathlib import Path
 from milpverify.errors import InputError
 from milpverify.formats.competition import find_verdict, verdict_of
 from milpverify.formats.instances import FILE_COLUMNS, Instance, find_file_columns
-from milpverify.formats.tables.records import find_columns, pick
-from milpverify.formats.tables.rows import Row, key, number, read_rows
+from milpverify.formats.tables.records import find_columns, pick, read_records
+from milpverify.formats.tables.rows import Row, number
 from milpverify.formats.tables.vectors import HIGH_NAMES, LOW_NAMES
 from milpverify.formats.text import read_text
 from milpverify.formats.vnnlib.reader import MAX_BYTES
@@ -49,10 +49,9 @@ def read_verdicts(
 
     The table has a header, or is laid out as VNN-COMP's: category, network, property, time, result, time.
     """
-    columns, rows = find_columns(list(read_rows(path)), FILE_COLUMNS | _VERDICT | _TOOL | _WITNESS, 2)
+    columns, rows = find_columns(read_records(path), FILE_COLUMNS | _VERDICT | _TOOL | _WITNESS, 2)
     if not FILE_COLUMNS.keys() <= columns.keys():
         columns, rows = find_file_columns(rows)
-    rows = [row for row in rows if any("." in cell for cell in row.cells)]
     if rows and "verdict" not in columns:
         after = [c for c, cell in enumerate(rows[0].cells) if c > columns["vnnlib"] and verdict_of(cell)]
         columns |= {"verdict": after[0]} if after else {}
@@ -107,7 +106,7 @@ def read_distances(path: Path, samples: int, network: str, cost: str) -> tuple[l
 
     A `minimum` is both of the last two. Without a header the numbers are radii.
     """
-    names = _DISTANCES | _TOOL | _WITNESS | {"onnx": FILE_COLUMNS["onnx"][:3], "cost": ("cost", "minimize")}
+    names = _DISTANCES | _TOOL | _WITNESS | {"onnx": ("onnx", "net"), "cost": ("cost", "minimize")}
     names["row"] = ("row", "sample", "index", "idx", "id", "image", "unnamed0")
     claims, others = [], 0
     for place, row, fields in _numbered(path, names, tuple(_DISTANCES), ("radius",), "row", samples):
@@ -155,7 +154,7 @@ def _numbered(
     count: int,
 ) -> Iterator[tuple[str, int, dict[str, str]]]:
     """Each row's place, subject and fields. Without a column of subjects, the rows count them."""
-    table = list(read_rows(path))
+    table = read_records(path)
     header = {field: names[field] for field in measures}
     found, rows = find_columns(table, header, 1)
     if found:
@@ -168,8 +167,9 @@ def _numbered(
                 raise InputError(f"{path}: line {row.line} has more numbers than the header has names")
     else:
         columns, rows = _bare_columns(path, rows, bare, subject)
-    rows = [row for row in rows if not all(key(cell) == "" for cell in row.cells)]
-    if subject not in columns and rows and rows[-1].line - rows[0].line >= len(rows) != count:
+    # An empty cell of a single column is an empty line, and skipping it would shift all later claims.
+    start = top.line if found else rows[0].line - 1
+    if subject not in columns and rows and rows[-1].line - start > len(rows) != count:
         raise InputError(
             f"{path}: it has empty lines and no column {subject!r}, so its rows cannot be placed"
         )

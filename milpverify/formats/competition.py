@@ -33,7 +33,7 @@ def result_text(verdict: Verdict) -> str:
 
 def standard_text(verdict: Verdict, tensors: Iterable[Tensor]) -> str:
     """What the command line of VNN-LIB 2.0 prints: the status and, after `sat`, each tensor's values."""
-    lines = ["timed-out" if verdict.status == "timeout" else verdict.status]
+    lines: list[str] = ["timed-out" if verdict.status == "timeout" else verdict.status]
     if verdict.witness is not None and verdict.outputs is not None:
         values = np.r_[verdict.witness, verdict.outputs]
         for tensor in tensors:

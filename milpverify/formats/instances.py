@@ -7,8 +7,8 @@ from math import inf
 from pathlib import Path
 
 from milpverify.errors import InputError
-from milpverify.formats.tables.records import find_columns, pick
-from milpverify.formats.tables.rows import Row, number, read_rows
+from milpverify.formats.tables.records import find_columns, pick, read_records
+from milpverify.formats.tables.rows import Row, number
 
 FILE_COLUMNS = {
     "onnx": ("onnx", "onnxpath", "onnxfile", "network", "net", "model"),
@@ -30,20 +30,18 @@ class Instance:
 
 def read_instances(path: str | Path) -> list[Instance]:
     """Paths are relative to the list. A listed file that exists only as `.gz` is found there."""
-    columns, rows = find_columns(
-        list(read_rows(path)), {**FILE_COLUMNS, "timeout": ("timeout", "timelimit")}, 2
-    )
+    columns, rows = find_columns(read_records(path), {**FILE_COLUMNS, "timeout": ("timeout", "timelimit")}, 2)
     if not FILE_COLUMNS.keys() <= columns.keys():
         columns, rows = find_file_columns(rows)
         after = max(columns.values(), default=0) + 1
         backwards = columns == {"vnnlib": 1, "onnx": 2} and len(rows[0].cells) == 3
         columns["timeout"] = 0 if backwards else after
-    instances = []
+    instances: list[Instance] = []
     for row in rows:
         place, fields = f"{path}: line {row.line}", pick(row, columns)
+        if not instances and not FILE_COLUMNS.keys() & fields.keys():
+            continue  # units under the header
         if not FILE_COLUMNS.keys() <= fields.keys():
-            if not instances and not any("." in cell for cell in row.cells):
-                continue  # units under the header
             raise InputError(f"{place}: expected an ONNX file, a VNN-LIB file and a time-out")
         timeout = number(fields["timeout"]) if "timeout" in fields else None
         if "timeout" in fields and (timeout is None or not 0 < timeout < inf):

@@ -18,7 +18,7 @@ def is_array_file(path: str | Path) -> bool:
 
 
 def read_array(path: str | Path, *names: str, required: bool = True) -> NDArray[Any] | None:
-    """The array with one of these names, in any letter case. A file's only array serves if one is required."""
+    """The array with one of these names, in any letter case. If one is required, a lone array serves."""
     try:
         with open(path, "rb") as file:
             content = np.load(file, allow_pickle=False)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -11,11 +12,11 @@ import numpy as np
 
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
-from milpverify.formats.tables.rows import Row, key, number, read_rows
+from milpverify.formats.tables.rows import DecimalMarks, Row, key, number, read_rows
 
 LABEL_NAMES = ("label", "labels", "truelabel", "class", "target", "groundtruth")
 INDEX_NAMES = ("index", "unnamed0")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_NUMERAL = re.compile(r"\W*\d[\d\W]*")
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,57 +74,37 @@ def read_grid(path: str | Path, size: int, counted: bool = True) -> Grid:
     header, rows = _find_header(read_rows(path), size, str(path), counted)
     parsed, lines = [], []
     texts: dict[int, dict[int, str]] = defaultdict(dict)
-    marks: dict[str, tuple[int, str]] = {}
-    for index, (line, cells, _) in enumerate(rows):
-        parsed.append(_parse(cells, index, texts, marks, line))
-        lines.append(line)
-    _check_marks(marks, str(path))
+    marks = DecimalMarks(path)
+    for index, row in enumerate(rows):
+        parsed.append(_parse(row, index, texts))
+        marks.note(row.line, row.cells)
+        lines.append(row.line)
+    marks.check()
     widths = [len(row) for row in parsed]
     values = np.full((len(parsed), max(*widths, len(header))), np.nan)
-    for target, row in zip(values, parsed, strict=True):
-        target[: len(row)] = row
+    for target, found in zip(values, parsed, strict=True):
+        target[: len(found)] = found
     grid = Grid(str(path), header + [""] * (values.shape[1] - len(header)) if header else [], values,
                 dict(texts), lines, widths)  # fmt: skip
-    if key(grid.cell(len(lines) - 1, 0)) in ("total", "totals", "sum", "mean", "average"):
+    labelled = header and key(header[0]) in LABEL_NAMES
+    if not labelled and key(grid.cell(len(lines) - 1, 0)) in ("total", "totals", "sum", "mean", "average"):
         raise InputError(f"{grid.place(len(lines) - 1)} is a summary of the rows above it; delete it")
     return grid
 
 
-def _parse(
-    cells: list[str], row: int, texts: dict[int, dict[int, str]], marks: dict[str, tuple[int, str]], line: int
-) -> Floats:
-    """One row's values. Its words go to `texts`, and the first number of each spelling to `marks`."""
-    joined = " ".join(cells)
-    if "_" not in joined and "," not in joined and "n" not in joined.lower():
-        try:
-            values = np.array(cells, float)
-        except ValueError:
-            pass
-        else:
-            if "point" not in marks and "." in joined:
-                marks["point"] = (line, next(cell for cell in cells if "." in cell))
-            return values
-    found = list(map(number, cells))
-    for column, (cell, value) in enumerate(zip(cells, found, strict=True)):
-        if value is None or value != value:
-            if cell:
-                texts[column][row] = cell
-        elif "." in cell:
-            marks.setdefault("point", (line, cell))
-        elif "," in cell and "comma" not in marks:
-            marks.setdefault("thousands" if _THOUSANDS.fullmatch(cell) else "comma", (line, cell))
+def _parse(row: Row, index: int, texts: dict[int, dict[int, str]]) -> Floats:
+    """One row's values. The cells that are no number go to `texts`."""
+    joined = " ".join(row.cells)
+    if "_" not in joined and "n" not in joined.lower():
+        with suppress(ValueError):
+            return np.array(
+                [cell.replace(",", ".") for cell in row.cells] if "," in joined else row.cells, float
+            )
+    found = list(map(number, row.cells))
+    for column, (cell, value) in enumerate(zip(row.cells, found, strict=True)):
+        if cell and (value is None or value != value):
+            texts[column][index] = cell
     return np.array(found, float)
-
-
-def _check_marks(marks: dict[str, tuple[int, str]], name: str) -> None:
-    """A comma is a decimal mark only where it cannot be one between thousands."""
-    comma = marks.get("comma") or marks.get("thousands")
-    if comma and ("point" in marks or "comma" not in marks):
-        beside = " beside {1!r} in line {0}".format(*marks["point"]) if "point" in marks else ""
-        raise InputError(
-            f"{name}: line {comma[0]}: {comma[1]!r}{beside} is ambiguous; "
-            "write decimal points, and no mark between thousands"
-        )
 
 
 def _find_header(rows: Iterator[Row], size: int, name: str, counted: bool) -> tuple[list[str], Iterator[Row]]:
@@ -135,9 +116,9 @@ def _find_header(rows: Iterator[Row], size: int, name: str, counted: bool) -> tu
         above.append(first)
     else:
         raise InputError(f"{name}: there is no row of numbers in it")
-    names = [row for row in above if len(row.cells) >= (len(first.cells) if row.comment else min(size, 2))]
-    names = [row for row in names if not row.comment or len(row.cells) == len(first.cells)]
-    names = [row for row in names if 2 * len(row.cells) >= len(first.cells) > 2 or len(first.cells) <= 2]
+    width = len(first.cells)
+    least = max(min(size, 2), width / 2)
+    names = [row for row in above if (len(row.cells) == width if row.comment else len(row.cells) >= least)]
     second = next(rows, None)
     data = [first] if second is None else [first, second]
     if not names and second and _numbers_the_columns(first, second, name, counted):
@@ -149,8 +130,10 @@ def _find_header(rows: Iterator[Row], size: int, name: str, counted: bool) -> tu
 def _is_data(cells: list[str], size: int) -> bool:
     """A faulty first row must count as data, so that it is reported and not skipped as a title."""
     filled = [cell for cell in cells if cell]
-    numbers = sum(number(cell) is not None for cell in filled if cell != "-")
-    if numbers == 1 and len(filled) <= size and number(filled[0]) is None:
+    numbers = sum(
+        number(cell) is not None or bool(_NUMERAL.fullmatch(cell)) for cell in filled if cell != "-"
+    )
+    if numbers == 1 and len(filled) < size and number(filled[0]) is None:
         return False
     return numbers >= min(size, len(filled) / 2) and numbers > 0
 

@@ -1,8 +1,19 @@
 """Tables of text whose columns are known by name: instance lists and other tools' claims."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from milpverify.formats.tables.rows import Row, key
+from milpverify.formats.tables.rows import DecimalMarks, Row, key, read_rows
+
+
+def read_records(path: str | Path) -> list[Row]:
+    """All rows but rules, fences and rows of dashes."""
+    rows = [row for row in read_rows(path) if any(map(str.isalnum, "".join(row.cells)))]
+    marks = DecimalMarks(path)
+    for row in rows:
+        marks.note(row.line, row.cells)
+    marks.check()
+    return rows
 
 
 def find_columns(

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ _CHUNK_CELLS = 1_000_000
 _QUOTED = re.compile(r'"[^"]*"')
 _COMMA_NUMBER = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 _COMMENT = re.compile(r"^[ \t]*#(?![A-Z][A-Z/0]+[!?]?\b|[,;\t]).*", re.MULTILINE)  # but not #N/A or #DIV/0!
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _MISSING = {"na", "n/a", "#n/a", "null", "none", "?", "-"}
 
 
@@ -75,6 +76,31 @@ def number(cell: str) -> float | None:
         return float("nan") if cell.strip().casefold() in _MISSING else None
 
 
+class DecimalMarks:
+    """A comma in a number is a decimal mark only if the file shows that it parts no thousands."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = path
+        self.first: dict[str, tuple[int, str]] = {}
+
+    def note(self, line: int, cells: Sequence[str]) -> None:
+        joined = "".join(cells)
+        for mark in ".,":
+            if mark not in self.first and mark in joined:
+                for cell in cells:
+                    if mark in cell and number(cell) is not None:
+                        self.first.setdefault("?" if _THOUSANDS.fullmatch(cell) else mark, (line, cell))
+
+    def check(self) -> None:
+        comma, point = self.first.get(",") or self.first.get("?"), self.first.get(".")
+        if comma and (point or "," not in self.first):
+            beside = f" beside {point[1]!r} in line {point[0]}" if point else ""
+            raise InputError(
+                f"{self.path}: line {comma[0]}: {comma[1]!r}{beside} is ambiguous; "
+                "write decimal points, and no mark between thousands"
+            )
+
+
 def key(name: str) -> str:
     """A column's name without its case, spaces, punctuation and unit: `Time-out (s)` is `timeout`."""
     return re.sub(r"[(\[\uff08].*|[\W_]", "", name.casefold())
@@ -106,4 +132,4 @@ def _separator(lines: list[str], spaces: bool) -> str:
     words = tail[-1].split() if tail else []
     decimal_commas = len(words) > 1 and all(map(_COMMA_NUMBER.fullmatch, words))
     commas = any("," in line for line in tail)
-    return " " if spaces and words and (decimal_commas or not commas) else ","
+    return " " if spaces and len(words) > 1 and (decimal_commas or not commas) else ","

@@ -15,7 +15,10 @@ BATCH = 1024
 """Disjuncts expanded before any is solved: all rivals of a 1,000-class classifier share one case."""
 
 MAX_ENTRIES = 30_000_000
-"""Of the dense rows of one case, 240 MB. A larger case is cut; a larger disjunct is refused."""
+"""Of the dense rows of one disjunct: 240 MB."""
+
+CASE_ENTRIES = 2_000_000
+"""A goal with more is cut into several cases, so that a caller can hold a few at once."""
 
 MAX_STRICT_ROWS = 32
 """With more strict input bounds than this, the box loses its last float64 instead of gaining rows."""
@@ -65,7 +68,7 @@ def _box_cases(
             yield from _case(_implied_limits(formula, limits, atoms), [rows])
             continue
         size = rows.outputs.size + (0 if rows.inputs is None else rows.inputs.size)
-        if entries + size > MAX_ENTRIES:
+        if entries + size > CASE_ENTRIES:
             yield from _case(limits, goal)
             goal, entries = [], 0
         goal.append(rows)

@@ -29,6 +29,9 @@ from milpverify.witness.replay import make_problem
 TOLERANCE = 2e-4
 """A claim may be off by this share: it covers five printed digits, float32, and a solver's default gap."""
 
+LAST_DIGIT = 1e-6
+"""Of an input printed with six decimals, relative to its size from 1 up. A smaller change may be none."""
+
 
 @dataclass(frozen=True, eq=False)
 class DistanceJob(CheckJob[Sample]):
@@ -61,6 +64,7 @@ class DistanceJob(CheckJob[Sample]):
         point, fault = witness_of(claim, len(sample.x)), None
         if point is not None and query.cost in COSTS and not query.parametric:
             ours, fault = _replayed(query, sample, point, value, ours)
+        reason: str | None
         if fault:
             status, left, reason = "spurious", None, fault
         elif claim.kind == "distance":
@@ -106,15 +110,17 @@ def _replayed(
         return ours, fault
     region, network = query.region(sample.x), query.network
     problem = make_problem(network, region, query.goal(label_index(query, sample)))
-    rounding = 2 * network.epsilon * np.abs(sample.x)
-    step = np.where(np.abs(point - sample.x) <= rounding, 0.0, point - sample.x)
-    if np.abs(np.clip(point, region.low, region.high) - point).max() > TOLERANCE * np.abs(point).max():
+    cost, rounding = COSTS[str(query.cost)], LAST_DIGIT * np.maximum(1, np.abs(point))
+    if (np.abs(np.clip(point, region.low, region.high) - point) > rounding).any():
         return ours, "its witness lies outside the region"
+    step = point - sample.x
+    moved = np.where(np.abs(step) > rounding, step, 0.0)
     # A minimal attack sits on the boundary, where printing it can tip it back: follow it a little further.
-    for stretch in (1.0, 1 + TOLERANCE / 10, 1 + TOLERANCE, 1 + TIGHT):
-        if (witness := problem.accept(sample.x + stretch * step)) is not None:
-            cost = float(COSTS[str(query.cost)].of(region, witness))
-            if cost > value * stretch**2 * (1 + TIGHT):
-                return ours, f"its witness costs {cost:.6g}"
-            return replace(ours, upper=cost, witness=witness) if cost < ours.upper else ours, None
-    return ours, "its witness is no attack in onnxruntime"
+    allowed = value * (1 + 3 * TIGHT) + float(replace(cost, count=False).of(region, sample.x + 2 * rounding))
+    fault = "its witness is no attack in onnxruntime"
+    for tried in (step, moved, *(moved * (1 + more) + np.sign(moved) * rounding for more in (0, TIGHT))):
+        if (witness := problem.accept(sample.x + tried)) is not None:
+            if (spent := float(cost.of(region, witness))) <= allowed:
+                return replace(ours, upper=spent, witness=witness) if spent < ours.upper else ours, None
+            fault = f"its witness costs {spent:.6g}"
+    return ours, fault

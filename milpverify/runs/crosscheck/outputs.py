@@ -81,5 +81,5 @@ class BoundJob(CheckJob[OutputBounds]):
 
 def _check(task: Task[OutputBounds], status: str, **found: Any) -> Check:
     claim, ours = task.claim, task.subject
-    fields = our_search(ours) | {"status": status, "seconds": 0.0} | found
+    fields: dict[str, Any] = our_search(ours) | {"status": status, "seconds": 0.0} | found
     return BoundCheck(output=ours.output, tool=claim.tool, claim=claim.kind, value=claim.value, **fields)

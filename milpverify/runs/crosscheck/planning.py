@@ -1,6 +1,6 @@
 """From files and options to the claims to judge, all read and checked before any is solved."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
@@ -57,7 +57,7 @@ class Crosscheck:
     options: Mapping[str, Any]
     skipped: int = 0
 
-    def results(self) -> Iterator[Check]:
+    def results(self) -> Generator[Check, None, None]:
         get = self.options.get
         store = Store(self.options["out"], self.run) if "out" in self.options else None
         return execute(self.job, self.tasks, get("workers"), get("scheduler"), store, self.settings)
@@ -151,13 +151,13 @@ def _distances(model: Model, data: Data, labels: Labels, options: Mapping[str, A
         raise InputError(f"{path}: it claims nothing about the chosen --rows")
     for task in tasks:
         witness_of(task.claim, network.inputs)
-    run = study._run()
+    run = study.describe()
     run = replace(run, command="crosscheck", inputs={**run.inputs, "claims": _digest(claims)})
     return Crosscheck(DistanceJob(study.job), tasks, study.job.settings, run, options, skipped)
 
 
 def _run(asked: Sequence[Question], claims: Sequence[Claim], settings: Settings, **query: Any) -> Run:
-    networks = {question.network: digest(question.network.onnx) for question in set(asked)}
+    networks = {network: digest(network.onnx) for network in {question.network for question in asked}}
     hashes = {
         "network": digest([networks[question.network] for question in asked]),
         "property": digest(*(question.path for question in asked)),
