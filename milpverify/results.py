@@ -15,7 +15,7 @@ OCCASIONAL = ("parameters", "note", "classes", "interval", "robustness")
 """Fields that only deformations have. A record leaves them out where they are None."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Result:
     """What every answer has. `seconds` is solving only; `reason` says why an answer is incomplete."""
 
@@ -41,6 +41,14 @@ class Result:
         vars(self).update(state)
         self.__post_init__()
 
+    def __repr__(self) -> str:
+        shown = (
+            f"{name}=<{len(value)} values>" if isinstance(value, np.ndarray | list) else f"{name}={value!r}"
+            for name, value in self.fields().items()
+            if value is not None
+        )
+        return f"{type(self).__name__}({', '.join(shown)})"
+
     def fields(self) -> dict[str, Any]:
         """The fields by name, in the order of a table's columns."""
         return dict.fromkeys(self.leading) | vars(self)
@@ -63,7 +71,7 @@ class Result:
         return cls(**values)  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class SampleResult(Result):
     """An answer about one sample. `witness` is a flat input that was replayed in onnxruntime.
 
@@ -76,11 +84,11 @@ class SampleResult(Result):
     witness_label: int | str | None = None
     parameters: dict[str, float] | None = None
     note: str | None = None
-    classes: list[dict[str, Any]] | None = field(default=None, repr=False)
-    witness: Floats | None = field(default=None, repr=False)
+    classes: list[dict[str, Any]] | None = None
+    witness: Floats | None = None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Certificate(SampleResult):
     """The answer of `certify`.
 
@@ -95,7 +103,7 @@ class Certificate(SampleResult):
     robustness: float | None = None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Attack(SampleResult):
     """The answer of `attack`. No attack costs less than `lower`; `witness` costs `upper`.
 
@@ -112,7 +120,7 @@ class Attack(SampleResult):
     ppi: float | None = None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Verdict(Result):
     """The answer of `verify`. `sat` comes with a `witness` and the model's `outputs` there."""
 
@@ -122,11 +130,11 @@ class Verdict(Result):
     onnx: str = ""
     vnnlib: str = ""
     witness_label: int | str | None = None
-    witness: Floats | None = field(default=None, repr=False)
-    outputs: Floats | None = field(default=None, repr=False)
+    witness: Floats | None = None
+    outputs: Floats | None = None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class OutputBounds(Result):
     """The answer of `bounds` for one output, which stays within [`lower`, `upper`].
 

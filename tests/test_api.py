@@ -57,7 +57,7 @@ def test_minimal_attacks_match_the_closed_form(net, cost, minimum, method, capfd
     assert (result.status, result.label, result.predicted) == ("optimal", 0, 0)
     assert result.lower <= minimum + 1e-9 and result.upper == pytest.approx(minimum, rel=2e-4)
     outputs, step = scores(classifier(), result.witness), result.witness - X
-    assert outputs[1] >= outputs[0]
+    assert outputs.argmax() == result.witness_label == 1
     assert result.changed == np.count_nonzero(step) == result.ppi / 25
     assert result.tpc == pytest.approx(result.changed + np.abs(step).sum())
     assert capfd.readouterr() == ("", "")
@@ -89,6 +89,11 @@ def test_no_attack_exists(net, options):
     result = milpverify.attack(net, X, minimize="l1", **options, **ONE)
     assert (result.status, result.witness, result.upper) == ("none", None, inf)
     assert result.record()["lower"] is None
+
+
+def test_a_tie_on_the_edge_of_the_region_is_a_violation(net):
+    result = milpverify.certify(net, X, linf=0.5, inputs=2, **ONE)
+    assert (result.status, result.witness.tolist()) == ("violated", [0.5, -0.25, -0.25, 0])
 
 
 def test_an_incomplete_attack_is_bounded(net):
@@ -188,6 +193,7 @@ def test_a_stopped_search_keeps_its_bounds_and_claims_no_proof(net, cost):
         (":2", [0, 1]),
         ("3:", [3, 4]),
         (2, [2]),
+        (np.arange(5) > 2, [3, 4]),
         (range(2), [0, 1]),
         (slice(0, 5, 2), [0, 2, 4]),
     ],

@@ -58,7 +58,7 @@ def run(folder, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("", "COMMAND"),
+        ("", "name a command|certify"),
         ("prove net.onnx", "invalid choice"),
         ("certify net.onnx", "SAMPLES"),
         (f"certify {TINY} --linf 1 --lnif 2", "--lnif"),

@@ -12,13 +12,15 @@ from milpverify.arrays import Floats
 from milpverify.contours.deformations import DEFORMATION_COSTS
 from milpverify.network import heads
 from milpverify.network.model import Label, Network
-from milpverify.problem import Outcome, Settings
+from milpverify.problem import Outcome, Problem, Settings
 from milpverify.regions import COSTS
 from milpverify.results import Attack, Certificate
 from milpverify.runs.job import LOST
 from milpverify.witness.replay import make_problem, run
 
-BOX_NOTE = "the witness lies in the enclosing box, and may be no real deformation"
+BOX_NOTE = "a witness in the enclosing box may be no real deformation; without --box it is one"
+# How much further a tied witness may go, as shares of the gap: little enough to leave it optimal.
+TIE_STEPS = np.array([1 / 256, 1 / 64, 1 / 16, 1 / 4])
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +86,8 @@ def answer(query: Query, sample: Sample, settings: Settings) -> Certificate | At
 
 
 def _search(query: Query, sample: Sample, settings: Settings) -> Outcome:
-    network, goal = query.network, query.goal(label_index(query, sample))
+    network, label = query.network, label_index(query, sample)
+    goal = query.goal(label)
     if query.parametric:
         from milpverify.search.deformed import decide_deformed, minimize_deformed
 
@@ -95,7 +98,27 @@ def _search(query: Query, sample: Sample, settings: Settings) -> Outcome:
     from milpverify.search.solve import decide, minimize
 
     problem = make_problem(network, query.region(sample.x), goal)
+    if label is not None:
+        problem = _breaking_ties(query, label, problem, settings.gap)
     return decide(problem, settings) if query.cost is None else minimize(problem, COSTS[query.cost], settings)
+
+
+def _breaking_ties(query: Query, label: int, problem: Problem, gap: float) -> Problem:
+    """A tie is a violation, but users expect the prediction to change: prefer a witness just past it."""
+    network, centre = query.network, problem.region.centre
+
+    def decisive(x: Floats) -> bool:
+        winner = heads.predicted_class(network, run(network, x))
+        return winner != label if query.target is None else winner == query.target
+
+    def accept(candidate: Floats) -> Floats | None:
+        witness = problem.accept(candidate)
+        if witness is None or decisive(witness):
+            return witness
+        further = (problem.accept(witness + share * (witness - centre)) for share in gap * TIE_STEPS)
+        return next((x for x in further if x is not None and decisive(x)), witness)
+
+    return replace(problem, accept=accept)
 
 
 def to_result(query: Query, sample: Sample, outcome: Outcome, seconds: float) -> Certificate | Attack:

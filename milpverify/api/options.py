@@ -95,12 +95,14 @@ def number(option: str, value: Any, positive: bool = False, below: float | None 
         wanted = "above 0" if positive else "from 0 up"
         limit = "" if below in (None, inf) else f" and below {below:g}"
         kind = "finite number" if below == inf else "number"
-        raise InputError(f"{flag(option)} must be a {kind} {wanted}{limit}, not {value}")
+        raise InputError(f"{flag(option)} must be a {kind} {wanted}{limit}, not {value!s:.40}")
     return result
 
 
 def indices(option: str, value: Indices, size: int, things: str) -> Ints:
-    """The sorted indices below `size` that `0:120,130`, a slice or some integers name."""
+    """The sorted indices below `size` that `0:120,130`, a slice, a mask or some integers name."""
+    if getattr(value, "dtype", None) == np.bool_ and np.asarray(value).shape == (size,):
+        value = np.flatnonzero(np.asarray(value)).tolist()
     if isinstance(value, str):
         parts: Sequence[Any] = [_parse_indices(option, part) for part in value.split(",")]
     else:

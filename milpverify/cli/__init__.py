@@ -75,7 +75,9 @@ def _dispatch(words: list[str]) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)
-    if not words or words[0] not in COMMANDS:
+    if not words:
+        parser.error(f"name a command: {', '.join(COMMANDS)}")
+    if words[0] not in COMMANDS:
         parser.parse_args(words)
         parser.error("the command comes first")
 

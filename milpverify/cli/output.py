@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import os
+import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -81,7 +83,7 @@ def show_json(record: Record) -> None:
     """Print a record as one line of strict JSON."""
     from milpverify.results import plain
 
-    print(json.dumps(plain(dict(record)), allow_nan=False), flush=True)
+    _write([(json.dumps(plain(dict(record)), allow_nan=False), "")], sys.stdout)
 
 
 def say(text: str, args: argparse.Namespace | None = None, style: str = "") -> None:
@@ -157,7 +159,8 @@ def conclude(records: Iterable[Record], args: argparse.Namespace) -> int:
 @contextmanager
 def progress(total: int | None, title: str = "solving") -> Iterator[Callable[[], None]]:
     """Show a bar on standard error if that is a terminal. Gives the function that advances it."""
-    if not sys.stderr.isatty():
+    # What goes into a pipe often comes out on the same screen, where it would run into the bar.
+    if not sys.stderr.isatty() or stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
         yield lambda: None
         return
     from rich import progress as bars
@@ -169,7 +172,7 @@ def progress(total: int | None, title: str = "solving") -> Iterator[Callable[[],
         console=_console(sys.stderr),
         transient=True,
         refresh_per_second=4,
-        redirect_stdout=sys.stdout.isatty(),
+        redirect_stdout=False,
     ) as bar:
         task = bar.add_task(title, total=total)
         yield lambda: bar.advance(task)
@@ -183,11 +186,12 @@ def _write(parts: list[tuple[str, str]], file: TextIO) -> None:
     from rich.text import Text
 
     # The bar's console must print the lines above the bar, to keep the two apart.
-    _console(sys.stderr if sys.stderr.isatty() else file).print(Text.assemble(*parts), soft_wrap=True)
+    shared = sys.stderr.isatty() and os.path.sameopenfile(file.fileno(), sys.stderr.fileno())
+    _console(sys.stderr if shared else file).print(Text.assemble(*parts), soft_wrap=True)
 
 
 def _console(file: TextIO) -> "Console":
-    # While the bar runs, rich puts a proxy in place of each standard stream.
+    # While the bar runs, rich puts a proxy in place of standard error.
     return _console_of(getattr(file, "rich_proxied_file", file))
 
 

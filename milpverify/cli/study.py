@@ -40,11 +40,14 @@ def run(args: argparse.Namespace, cost: str | None) -> int:
     keywords = options.keywords(args, CertifyOptions) | {"plot": args.plot}
     study = plan(load(args.network), args.samples, args.labels, cost, keywords)
     drawn: list[Certificate | Attack] = []
+    notes: set[str] = set()
 
     def records() -> Iterator[Record]:
         for result in results:
             if args.plot:
                 drawn.append(result)
+            if result.note:
+                notes.add(result.note)
             yield result.record()
 
     with closing(study.results()) as results:
@@ -53,10 +56,8 @@ def run(args: argparse.Namespace, cost: str | None) -> int:
         else:
             status = output.conclude(_show_rows(records(), study, args), args)
     query = study.job.query
-    if query.box and not args.json:
-        output.say(
-            "--box: a violation in the box may be no real deformation; without --box the answer is exact"
-        )
+    for note in () if args.json else notes:
+        output.say(f"note: {note}")
     if args.plot and query.layout:
         plot_results(args.plot, drawn, study.points, query.layout, query.deformation or None)
     return status
