@@ -13,6 +13,7 @@ from milpverify.network.model import Head, Label
 
 _KEEP_ORDER = {"Cast", "CastLike", "Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 _SELECT = {"ArrayFeatureExtractor", "Gather", "Slice", "Split", "Transpose"}
+_DECIDE = {"Binarizer", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Round"}
 _POST_TRANSFORMS: dict[str, Head] = {"NONE": "identity", "SOFTMAX": "softmax", "LOGISTIC": "sigmoid"}
 
 
@@ -36,6 +37,14 @@ class Labelled:
     value: Headed
     tensor: str
     names: tuple[Label, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """A decision, a column or, if `total`, the sum of a head's outputs. It holds no scores of its own."""
+
+    value: Headed
+    total: bool = False
 
 
 class HiddenHead(Refusal):
@@ -113,11 +122,11 @@ def _post_transform(call: Call, scores: Variable) -> Any:
     return scores if name == "NONE" else Headed(scores, _POST_TRANSFORMS[name], classes, call.tape.label)
 
 
-def _classified(call: Call, scores: Variable) -> tuple[Labelled, Any]:
+def _classified(call: Call, scores: Variable, names: tuple[Label, ...]) -> tuple[Labelled, Any]:
     if scores.shape[-1] == 1:
         scores = scores.scaled(np.array([-1.0, 1.0]))
     value = _post_transform(call, scores)
-    return Labelled(headed(value), call.node.output[1], _names(call)), value
+    return Labelled(headed(value), call.node.output[1], names), value
 
 
 @operator("LinearClassifier", domain=ML)
@@ -126,7 +135,7 @@ def _linear_classifier(call: Call) -> tuple[Labelled, Any]:
     bias = np.array(call.get("intercepts") or [0.0] * len(weights))
     if len(weights) == 2 and not weights.sum(axis=0).any() and not bias.sum():
         weights, bias = weights[1:], bias[1:]
-    return _classified(call, _linear(call, weights, bias))
+    return _classified(call, _linear(call, weights, bias), _names(call))
 
 
 @operator("LinearRegressor", domain=ML)
@@ -147,15 +156,22 @@ def _support_vectors(call: Call) -> Any:
     if call.get("support_vectors"):
         weights = weights @ np.reshape(call.get("support_vectors"), (len(weights), -1))
     score = _linear(call, weights, call.get("rho")[0])
-    return (
-        _post_transform(call, score) if call.kind == "SVMRegressor" else _classified(call, score.scaled(-1.0))
-    )
+    if call.kind == "SVMRegressor":
+        return _post_transform(call, score)
+    # The outputs are (-score, score), and yet a positive score stands for the first label.
+    return _classified(call, score, _names(call)[::-1])
 
 
 def after_head(call: Call) -> Any:
     """An operator with a head or a label among its inputs."""
     if any(isinstance(value, Labelled) for value in call.inputs):
         return _relabel(call)
+    if derived := next((value for value in call.inputs if isinstance(value, Derived)), None):
+        if call.kind == "Div" and derived.total and call.inputs[0] is derived.value:
+            return _shares(derived.value)
+        if call.kind in _KEEP_ORDER:
+            return Derived(derived.value)
+        raise HiddenHead(derived.value.origin)
     value = next(value for value in call.inputs if isinstance(value, Headed))
     kind, head, scores = call.kind, value.head, value.scores
     if kind in ("ArgMax", "ZipMap"):
@@ -179,15 +195,33 @@ def after_head(call: Call) -> Any:
     if kind == "Log" and head == "softmax":
         return replace(value, head="log_softmax")
     if kind == "Normalizer" and call.get("norm") == "L1":
-        if head == "softmax" or (head == "sigmoid" and is_pair(scores)):
-            return value
-        if head == "sigmoid":
-            return replace(value, head="sigmoid_shares", classes=scores.shape[-1])
+        return _shares(value)
+    if kind == "Abs" and head in ("sigmoid", "softmax"):
+        return value
+    if (
+        kind == "ReduceSum"
+        and call.numbers("axes", 1) in ([-1], [scores.ndim - 1])
+        and call.get("keepdims", 1)
+    ):
+        return Derived(value, total=True)
+    if kind in _DECIDE | _SELECT:
+        return Derived(value)
     raise HiddenHead(value.origin)
+
+
+def _shares(value: Headed) -> Headed:
+    """The outputs divided by their sum."""
+    if value.head == "softmax" or (value.head == "sigmoid" and is_pair(value.scores)):
+        return value
+    if value.head != "sigmoid":
+        raise HiddenHead(value.origin)
+    return replace(value, head="sigmoid_shares", classes=value.scores.shape[-1])
 
 
 def _relabel(call: Call) -> Labelled:
     label: Labelled = next(value for value in call.inputs if isinstance(value, Labelled))
+    if call.kind in _KEEP_ORDER:
+        return label
     if call.kind in ("ArrayFeatureExtractor", "Gather") and call.inputs[1] is label:
         return replace(label, names=tuple(call.constant(0).ravel()[list(label.names)].tolist()))
     if call.kind == "LabelEncoder":
@@ -196,6 +230,4 @@ def _relabel(call: Call) -> Labelled:
         )
         table = dict(zip(np.asarray(keys).tolist(), np.asarray(values).tolist(), strict=True))
         return replace(label, names=tuple(table[name] for name in label.names))
-    if call.kind in _KEEP_ORDER:
-        return label
     raise Refusal("it computes with a predicted label, which is not continuous")

@@ -24,6 +24,9 @@ from milpverify.network.model import Feed, Network
 # Messages quote the file, whose names and whose errors in onnxruntime can be of any length.
 _LONGEST_REASON = 500
 
+# Up to this size, tracing every item of a fixed batch takes a fraction of a second.
+WHOLE_BATCH_CONNECTIONS = 4_000_000
+
 
 def load_network(source: str | PathLike[str] | bytes | pb.ModelProto) -> Network:
     """Read an ONNX model, gzipped or not, and check our reading of it against onnxruntime."""
@@ -48,10 +51,12 @@ def _load(model: pb.ModelProto, name: str) -> Network:
     leading = {feed.shape[0] if len(feed.shape) > 1 else 1 for feed in feeds}
     batch = leading.pop() if len(leading) == 1 else 1
     if batch > 1:
-        # The first axis may be a batch. Tracing one item is far cheaper, where the model allows it.
+        # The first axis may be a batch. Tracing all of it proves that its items do not mix. Where that
+        # is too dear, one item is traced, and the check against onnxruntime has to show it.
         with suppress(Refusal):
             tape, scores = _trace(model, feeds, batch)
-            return _checked(model, name, feeds, tape, tape.graph, scores, batch)
+            if tape.connections * batch > WHOLE_BATCH_CONNECTIONS or len(scores.tensors) > 1:
+                return _checked(model, name, feeds, tape, tape.graph, scores, batch)
     tape, scores = _trace(model, feeds, 1)
     shape = scores.value.scores.shape
     if batch > 1 and shape[:1] == (batch,) and len(scores.tensors) == 1:

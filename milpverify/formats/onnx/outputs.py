@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from milpverify.formats.onnx.classifiers import Headed, Labelled, headed, is_pair
+from milpverify.formats.onnx.classifiers import Derived, Headed, HiddenHead, Labelled, headed, is_pair
 from milpverify.formats.onnx.limits import Refusal
 from milpverify.formats.onnx.protos import pb
 from milpverify.formats.onnx.tape import Variable, concatenate
-from milpverify.formats.onnx.tracing import needed
+from milpverify.formats.onnx.tracing import NodeRefusal, needed
 from milpverify.network.model import Label
 
 
@@ -22,7 +22,7 @@ class Scores(NamedTuple):
 
 
 def choose(model: pb.ModelProto, values: list[Any]) -> Scores:
-    """The output that labels are read off, or the one softmax, or the one computed from all others; else all."""
+    """The output behind the labels, or the one softmax, or the one computed from all others; else all."""
     outputs = dict(zip((output.name for output in model.graph.output), values, strict=True))
     numeric = {name: headed(x) for name, x in outputs.items() if isinstance(x, Variable | Headed)}
     labelled = {name: x for name, x in outputs.items() if isinstance(x, Labelled)}
@@ -41,6 +41,8 @@ def choose(model: pb.ModelProto, values: list[Any]) -> Scores:
         )
         distinct = {name: numeric[name] for name in last} or distinct
     if not distinct:
+        if derived := next((x for x in values if isinstance(x, Derived)), None):
+            raise NodeRefusal(derived.value.origin, HiddenHead(derived.value.origin))
         raise Refusal("none of its outputs is a continuous function of its input")
     if len(distinct) == 1:
         return Scores(_paired(*distinct.values()), list(distinct))
@@ -75,7 +77,7 @@ def _under_labels(model: pb.ModelProto, numeric: dict[str, Headed], labelled: di
 
 
 def expose(model: pb.ModelProto, scores: Scores, batch: int) -> str:
-    """Make the scores one output of the model, and return its name."""
+    """Cut the model down to one output of scores, and that of labels. Return the name of the first."""
     graph, (name, *others) = model.graph, scores.tensors
     if others:
         name = "+".join(scores.tensors)
@@ -85,6 +87,11 @@ def expose(model: pb.ModelProto, scores: Scores, batch: int) -> str:
             node.attribute.add(name="axis", type=pb.AttributeProto.INT, i=int(batch > 1))
         node = graph.node.add(op_type="Concat", input=flat, output=[name])
         node.attribute.add(name="axis", type=pb.AttributeProto.INT, i=1)
-    if all(output.name != name for output in graph.output):
-        graph.output.add(name=name)
+    wanted = [name, scores.label] if scores.label else [name]
+    if wanted != [output.name for output in graph.output]:
+        # What is left out may be something that onnxruntime cannot run, such as a ZipMap of float64.
+        nodes = needed(graph.node, wanted)
+        del graph.node[:], graph.output[:]
+        graph.node.extend(nodes)
+        graph.output.extend(pb.ValueInfoProto(name=output) for output in wanted)
     return name

@@ -1,4 +1,4 @@
-"""Resize and Upsample, as one linear map along each axis in turn."""
+"""Resize and Upsample, as one linear map along each axis in turn, and GridSample."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ import numpy as np
 
 from milpverify.arrays import Floats
 from milpverify.formats.onnx.calls import Call, operator
+from milpverify.formats.onnx.folding import evaluate
 from milpverify.formats.onnx.layout import take
 from milpverify.formats.onnx.limits import check_shape
-from milpverify.formats.onnx.tape import Variable
+from milpverify.formats.onnx.tape import Variable, stack
 
 _ROUNDINGS: dict[str, Any] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),
@@ -93,3 +94,15 @@ def _interpolate(call: Call, x: Variable, axis: int, at: Floats, scale: float) -
     windows = np.moveaxis(x.positions, axis, -1)[..., taps.clip(0, length - 1)]
     y = call.tape.weighted(x, windows, weights / np.where(total == 0, 1, total))
     return y.moved(lambda part: np.moveaxis(part, -1, axis))
+
+
+@operator("GridSample")
+def _grid_sample(call: Call) -> Any:
+    """A constant grid makes it linear, so sampling an image per pixel gives its matrix."""
+    x, grids, items = call.variable(), call.constant(1).astype(np.float32), []
+    pixels, _ = check_shape([x.size // (x.shape[0] * x.shape[1])] * 2)
+    basis = np.eye(pixels, dtype=np.float32).reshape(1, pixels, *x.shape[2:])
+    for k in range(x.shape[0]):
+        (sampled,) = evaluate(call, [basis, grids[k, None]])
+        items.append(call.tape.dense(take(x, k, 0).reshape(-1, pixels), sampled.reshape(pixels, -1)))
+    return stack(list(items), 0).reshape(*x.shape[:2], *grids.shape[1:-1])

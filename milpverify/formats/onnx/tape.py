@@ -122,7 +122,7 @@ class Tape:
         self.label = "", ""
         self.precision = np.finfo(np.float64)
         self._starts = np.zeros(MAX_NODES + 2, int)  # The id of each node's first value.
-        self._weights = 0
+        self.connections = 0
         self.input = self._register(0)
 
     def computes_in(self, dtype: Any) -> None:
@@ -132,8 +132,8 @@ class Tape:
     def affine(self, matrix: Floats | Sparse, x: Variable, bias: Array | float = 0.0) -> Variable:
         """matrix @ x + bias, on flat tensors."""
         x = x.reshape(-1)
-        self._weights += matrix.size
-        check_weights(self._weights)
+        self.connections += matrix.size
+        check_weights(self.connections)
         finite(matrix if isinstance(matrix, np.ndarray) else matrix.data)
         offset = matrix @ finite(x.shift) if x.shift.any() else np.zeros(matrix.shape[0])
         if (node := self._whole_node(x)) is None:
@@ -191,8 +191,8 @@ class Tape:
             x = Variable(x.ids, x.scale, np.where(padding, 0.0, x.shift))
         if not (windows >= 0).any(axis=-1).all():
             raise Refusal("it takes the largest of no values")
-        self._weights += windows.size
-        check_weights(self._weights)
+        self.connections += windows.size
+        check_weights(self.connections)
         node = self.graph.max(self.node(x), windows.reshape(-1, windows.shape[-1]), *self.label)
         return self._register(node).reshape(*windows.shape[:-1])
 

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from milpverify.formats.onnx import elementwise, layout, products, recurrent, resizing, windows  # noqa: F401
+from milpverify.formats.onnx import elementwise, layout, products, recurrent, resizing, sorting, windows  # noqa: F401
 from milpverify.formats.onnx.calls import ML, OPERATORS, Call
-from milpverify.formats.onnx.classifiers import Headed, HiddenHead, Labelled, after_head
+from milpverify.formats.onnx.classifiers import Derived, Headed, HiddenHead, Labelled, after_head
 from milpverify.formats.onnx.folding import evaluate
 from milpverify.formats.onnx.limits import MAX_NESTING, MAX_NODES, MAX_VALUES, Refusal, check
 from milpverify.formats.onnx.protos import attribute_value, pb, to_array
@@ -135,7 +135,7 @@ class Tracer:
         if not node.domain and call.kind in ("If", "Loop", "Scan"):
             control = {"If": self._branch, "Loop": self._loop, "Scan": self._scan}[call.kind]
             return tuple(control(call, values, replace(scope, depth=scope.depth + 1)))
-        if any(isinstance(value, Headed | Labelled) for value in inputs):
+        if any(isinstance(value, Derived | Headed | Labelled) for value in inputs):
             return after_head(call)
         known = OPERATORS.get((node.domain, call.kind))
         constant = all(value is None or isinstance(value, np.ndarray) for value in inputs)

@@ -26,16 +26,15 @@ class _Axis(NamedTuple):
         return (self.kernel - 1) * self.dilation + 1
 
 
-def _axes(call: Call, x: Variable, kernel: Sequence[int]) -> list[_Axis]:
-    rank = x.ndim - 2
+def _axes(call: Call, lengths: Sequence[int], kernel: Sequence[int]) -> list[_Axis]:
+    rank = len(lengths)
     strides, dilations = (call.get(name) or [1] * rank for name in ("strides", "dilations"))
     pads = call.get("pads") if call.get("auto_pad", "NOTSET") in ("NOTSET", "") else None
     pads = pads or [0] * 2 * rank
     if min(*kernel, *strides, *dilations) < 1:
         raise Refusal("its kernel, strides and dilations must be positive")
     return [
-        _Axis(*row)
-        for row in zip(x.shape[2:], kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
+        _Axis(*row) for row in zip(lengths, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
     ]
 
 
@@ -61,6 +60,13 @@ def _slide(call: Call, axis: _Axis) -> tuple[_Axis, Ints]:
     return axis, np.arange(count)[:, None] * axis.stride + np.arange(
         axis.kernel
     ) * axis.dilation - axis.before
+
+
+def _spread(axis: _Axis, count: int) -> Ints:
+    """The input i that reaches each output through each tap: output = i * stride + tap * dilation - before."""
+    check_shape([count, axis.kernel])
+    reach = np.arange(count)[:, None] + axis.before - np.arange(axis.kernel) * axis.dilation
+    return np.where(reach % axis.stride, -1, reach // axis.stride)
 
 
 def _taps(lengths: Sequence[int], coordinates: Sequence[Ints]) -> Ints:
@@ -98,35 +104,44 @@ def _convolve(call: Call, x: Variable, taps: Ints, weights: Array) -> Variable:
 @operator("Conv")
 def _conv(call: Call) -> Variable:
     x, weights, groups = call.variable(), call.weights(1), call.get("group", 1)
-    taps = _taps(x.shape[2:], [_slide(call, axis)[1] for axis in _axes(call, x, weights.shape[2:])])
+    taps = _taps(x.shape[2:], [_slide(call, axis)[1] for axis in _axes(call, x.shape[2:], weights.shape[2:])])
     return _convolve(call, x, taps, weights.reshape(groups, -1, weights.shape[1], taps.shape[-1]))
 
 
 @operator("ConvTranspose")
 def _conv_transpose(call: Call) -> Variable:
-    """Input i reaches output i * stride + tap * dilation - before."""
     x, weights, groups = call.variable(), call.weights(1), call.get("group", 1)
     rank, coordinates = x.ndim - 2, []
     extras, wanted = call.get("output_padding") or [0] * rank, call.get("output_shape")
-    for k, axis in enumerate(_axes(call, x, weights.shape[2:])):
+    for k, axis in enumerate(_axes(call, x.shape[2:], weights.shape[2:])):
         full = (axis.length - 1) * axis.stride + axis.span + extras[k]
         count = full - axis.before - axis.after
         if wanted or call.get("auto_pad", "").startswith("SAME"):
             count = wanted[k - rank] if wanted else axis.length * axis.stride
             axis = _shared(call, axis, max(full - count, 0))
-        check_shape([count, axis.kernel])
-        reach = np.arange(count)[:, None] + axis.before - np.arange(axis.kernel) * axis.dilation
-        coordinates.append(np.where(reach % axis.stride, -1, reach // axis.stride))
+        coordinates.append(_spread(axis, count))
     taps = _taps(x.shape[2:], coordinates)
     grouped = weights.reshape(groups, -1, weights.shape[1], taps.shape[-1])
     return _convolve(call, x, taps, grouped.swapaxes(1, 2))
+
+
+@operator("Col2Im")
+def _fold_blocks(call: Call) -> Variable:
+    """Each tap of each block is added to the pixel that it lies on."""
+    axes = _axes(call, call.constant(1).tolist(), call.constant(2).tolist())
+    blocks = [len(_slide(call, axis)[1]) for axis in axes]
+    taps = _taps(blocks, [_spread(axis, axis.length) for axis in axes])
+    x, count = call.variable(), taps.shape[-1]
+    x = x.reshape(x.shape[0], -1, count, prod(blocks))
+    taps = np.where(taps < 0, -1, taps + prod(blocks) * np.arange(count))
+    return call.tape.weighted(x, _per_channel(x, taps))
 
 
 @operator("MaxPool", "AveragePool", "LpPool")
 def _pool(call: Call) -> Variable:
     x = call.variable()
     axes, coordinates = zip(
-        *(_slide(call, axis) for axis in _axes(call, x, call.get("kernel_shape"))), strict=True
+        *(_slide(call, axis) for axis in _axes(call, x.shape[2:], call.get("kernel_shape"))), strict=True
     )
     taps = _taps(x.shape[2:], coordinates)
     windows = _per_channel(x, taps)
