@@ -254,6 +254,13 @@ def test_help_loads_nothing_heavy():
     assert ran.stdout.count("usage:") == len(COMMANDS) + 1
 
 
+def test_a_name_outside_the_locales_encoding_is_escaped(folder):
+    (folder / "réseau.onnx").write_bytes((folder / "net.onnx").read_bytes())
+    code = "import sys; from milpverify.cli import main; sys.exit(main(['inspect', 'réseau.onnx']))"
+    ran = python(code, stdout=subprocess.PIPE, cwd=folder, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert (ran.returncode, ran.stdout.splitlines()[0]) == (0, r"r\xe9seau.onnx")
+
+
 def test_a_closed_pipe_is_quiet_and_blas_has_one_thread(folder):
     read, write = os.pipe()
     os.close(read)

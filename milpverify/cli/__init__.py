@@ -1,6 +1,7 @@
 """The `milpverify` command. Each subcommand is a module with `add_arguments(parser)` and `run(args)`."""
 
 import argparse
+import io
 import os
 import re
 import sys
@@ -42,6 +43,10 @@ class Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return its exit status."""
+    if sys.stdout is None:
+        return _complain("standard output is closed")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a class name may not fit the locale's encoding
     try:
         status = _dispatch(_attach_negatives(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
