@@ -50,6 +50,10 @@ class Network:
     epsilon: float
     joined: bool
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker rebuilds the circuit faster than it would receive it."""
+        return {name: value for name, value in vars(self).items() if name != "circuit"}
+
     @cached_property
     def circuit(self) -> Circuit:
         return lower(self.graph)

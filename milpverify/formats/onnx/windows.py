@@ -63,7 +63,7 @@ def _slide(call: Call, axis: _Axis) -> tuple[_Axis, Ints]:
 
 
 def _spread(axis: _Axis, count: int) -> Ints:
-    """The input i that reaches each output through each tap: output = i * stride + tap * dilation - before."""
+    """The input i behind each tap of each output, from output = i * stride + tap * dilation - before."""
     check_shape([count, axis.kernel])
     reach = np.arange(count)[:, None] + axis.before - np.arange(axis.kernel) * axis.dilation
     return np.where(reach % axis.stride, -1, reach // axis.stride)
