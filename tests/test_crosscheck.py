@@ -48,7 +48,8 @@ def statuses(*arguments, **options):
 
 
 def script(code):
-    return f"fake={shlex.quote(sys.executable)} -S {write('fake tool.py', code)!r} {{onnx}} {{vnnlib}} {{result}}"
+    words = shlex.join([sys.executable, "-S", write("fake tool.py", code)])
+    return f"fake={words} {{onnx}} {{vnnlib}} {{result}}"
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,7 @@ def script(code):
         (("sat", "unsat"), ["confirmed", "confirmed"], 0),
         (("holds", "UNSAT"), ["unsound", "confirmed"], 1),
         (("violated", "violated"), ["confirmed", "spurious"], 1),
-        (("run_instance_timeout", "error_exit_code_1"), ["incomplete", "incomplete"], 0),
+        (("run_instance_timeout", "error_exit_code_1"), ["incomplete"] * 2, 0),
     ],
 )
 def test_the_competitions_table(claims, expected, status, capsys):

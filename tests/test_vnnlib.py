@@ -217,13 +217,17 @@ def test_a_billion_disjuncts_collapse_where_they_can():
 
 
 @pytest.mark.parametrize("last", ["", "(assert (or (< Y_0 0 Y_0) (< Y_1 0 Y_1)))"])
-def test_a_billion_distinct_disjuncts_are_lazy_and_then_refused(last, monkeypatch):
+def test_a_billion_distinct_disjuncts_are_refused_at_once(last, monkeypatch):
     monkeypatch.setattr(expansion, "MAX_STEPS", 100_000)
     text = BOX + "".join(f"(assert (or (<= Y_{i} 0) (>= Y_{i} 1)))" for i in range(2, 32)) + last
     lazy = parse_property(text, network((2,), outputs=32)).cases()
-    assert last or len(next(lazy).goal) == 1024
     with pytest.raises(InputError, match="multiply out past the limit"):
         next(lazy)
+
+
+def test_many_disjuncts_come_in_batches():
+    text = BOX + "".join(f"(assert (or (<= Y_{i} 0) (>= Y_{i} 1)))" for i in range(11))
+    assert [len(case.goal) for case in cases(text, network((2,), outputs=11))] == [1024, 1024]
 
 
 def test_mutated_files_give_cases_or_one_line():

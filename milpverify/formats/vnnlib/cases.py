@@ -33,7 +33,7 @@ def cases(formula: Formula, root: Node) -> Iterator[Case]:
     _tighten(limits, strict, common_box)
     disjuncts = iter(expansion)
     for number, batch in enumerate(iter(lambda: list(islice(disjuncts, BATCH)), [])):
-        if number == 1:  # the first batch has had its chance: meet any limit now, not after hours
+        if number == 0 and len(batch) == BATCH:  # count them, to meet a limit now and not after hours
             for _ in Expansion(root, formula.size):
                 pass
         by_box: dict[Disjunct, dict[Disjunct, None]] = {}

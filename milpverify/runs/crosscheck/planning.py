@@ -60,7 +60,7 @@ class Crosscheck:
     def results(self) -> Generator[Check, None, None]:
         get = self.options.get
         store = Store(self.options["out"], self.run) if "out" in self.options else None
-        return execute(self.job, self.tasks, get("workers"), get("scheduler"), store, self.settings)
+        yield from execute(self.job, self.tasks, get("workers"), get("scheduler"), store, self.settings)
 
 
 def crosscheck(
