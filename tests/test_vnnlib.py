@@ -31,7 +31,7 @@ NET = network((2,))
 DECLARED = "".join(f"(declare-const {name} Real)\n" for name in ("X_0", "X_1", "Y_0", "Y_1"))
 BOX = "(assert (<= -2 X_0 2))\n(assert (<= -2 X_1 2))\n"
 HEADER = "(vnnlib-version <2.0>)\n"
-"(declare-network f (declare-input X float32 [1,2]) (declare-output Y Real [2]))\n"
+HEADER += "(declare-network f (declare-input X float32 [1,2]) (declare-output Y Real [2]))\n"
 
 
 def cases(text, net=NET):
