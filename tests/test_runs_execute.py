@@ -3,20 +3,19 @@ import json
 import os
 import signal
 
-import numpy as np
 import pandas as pd
 import psutil
 import pytest
 
 from milpverify.errors import InputError
-from milpverify.network.model import Network
+from milpverify.formats.onnx import load_network
 from milpverify.problem import TIMED_OUT, Settings
 from milpverify.runs import pool
 from milpverify.runs.execute import RESULTS_AHEAD, execute
 from milpverify.runs.job import INTERRUPTED, LOST
 from milpverify.runs.parcels import NETWORKS_KEPT
 from milpverify.runs.store import Store
-from tests.toy_jobs import RUN, Toy, all_ended, echoes, gated, gatekeeper, launch, wait_until
+from tests.toy_jobs import ROOT, RUN, Toy, all_ended, echoes, gated, gatekeeper, launch, wait_until
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -63,9 +62,7 @@ def test_spare_cores_go_to_the_tasks_and_never_to_blas(tasks, threads):
 
 
 def test_worker_and_its_network_are_kept_between_calls():
-    first, *others = (
-        Network("n", None, "identity", np.dtype("f4"), (), (), b"", "y") for _ in range(NETWORKS_KEPT + 1)
-    )
+    first, *others = (load_network(ROOT / "examples" / "digits.onnx") for _ in range(NETWORKS_KEPT + 1))
     seen = [look(Toy(cargo=first), workers=1)[0] for _ in range(3)]
     assert len({each["pid"] for each in seen}) == 1
     assert [each["same_cargo"] for each in seen] == [1, 2, 3]

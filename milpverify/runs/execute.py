@@ -1,7 +1,7 @@
 """Run a job over its tasks: in order, in flat memory, and resuming a stored run."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from numbers import Integral
@@ -25,7 +25,7 @@ def execute(
     scheduler: str | None = None,
     store: Store | None = None,
     settings: Settings | None = None,
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Yield each task's result, in the order of the tasks.
 
     The tasks run on `workers` cores of this machine, or on the dask cluster at `scheduler`, each with

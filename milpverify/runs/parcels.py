@@ -29,36 +29,45 @@ class Parcel:
     dropped: list[int]
 
 
+class _Packer(pickle.Pickler):
+    held: dict[int, None]
+    new: dict[int, bytes]
+
+    def persistent_id(self, item: object) -> int | None:
+        if not isinstance(item, Network):
+            return None
+        token = _tokens.setdefault(item, next(_counter))
+        if token not in self.held:
+            self.new[token] = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
+        self.held.pop(token, None)
+        self.held[token] = None
+        return token
+
+
+class _Unpacker(pickle.Unpickler):
+    held: dict[int, Network]
+
+    def persistent_load(self, token: int) -> Network:
+        return self.held[token]
+
+
 def pack(value: object, held: dict[int, None]) -> Parcel:
     """Pickle for a receiver that holds the networks in `held`, which is brought up to date."""
-    new: dict[int, bytes] = {}
-
-    class Packer(pickle.Pickler):
-        def persistent_id(self, item: object) -> int | None:
-            if not isinstance(item, Network):
-                return None
-            token = _tokens.setdefault(item, next(_counter))
-            if token not in held:
-                new[token] = pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
-            held.pop(token, None)
-            held[token] = None
-            return token
-
     body = io.BytesIO()
-    Packer(body, pickle.HIGHEST_PROTOCOL).dump(value)
+    packer = _Packer(body, pickle.HIGHEST_PROTOCOL)
+    packer.held, packer.new = held, {}
+    packer.dump(value)
     dropped = list(held)[:-NETWORKS_KEPT]
     for token in dropped:
         del held[token]
-    return Parcel(body.getvalue(), new, dropped)
+    return Parcel(body.getvalue(), packer.new, dropped)
 
 
 def unpack(parcel: Parcel, held: dict[int, Network]) -> Any:
-    class Unpacker(pickle.Unpickler):
-        def persistent_load(self, token: int) -> Network:
-            return held[token]
-
     held.update({token: pickle.loads(data) for token, data in parcel.new.items()})
-    value = Unpacker(io.BytesIO(parcel.body)).load()
+    unpacker = _Unpacker(io.BytesIO(parcel.body))
+    unpacker.held = held
+    value = unpacker.load()
     for token in parcel.dropped:
         del held[token]
     return value

@@ -5,6 +5,7 @@ threads). For a task it sends "started", any number of "progress" and "compiling
 with the result, "failed" with a reason, or "raise" with an exception that ends the whole run.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -34,6 +35,7 @@ class _Session:
         self.outgoing = outgoing
         self.lock = threading.Lock()
         self.networks: dict[int, Any] = {}
+        self.fresh = True
 
     def send(self, *message: Any) -> None:
         data = wire.encode(*message)
@@ -63,6 +65,12 @@ class _Session:
         os.environ.update(environment)
         self.current, self.settings = self._unpack(parcel)
         self.current.prepare()
+        if self.fresh:
+            # Python delays full collections in proportion to the objects that it tracks. With those of
+            # the libraries set aside, the arrays in a search's reference cycles are freed promptly.
+            gc.freeze()
+            gc.collect()
+            self.fresh = False
 
     def task(self, parcel: bytes, seconds: float, threads: int) -> None:
         task = self._unpack(parcel)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
+from pathlib import PureWindowsPath
 
 from milpverify.results import Record
 from milpverify.runs.report.charts import Chart, charts
@@ -54,11 +55,11 @@ def render(runs: Sequence[StoredRun]) -> str:
 
 
 def _overview(runs: Sequence[StoredRun]) -> str:
-    return _table(
-        {"run": run.name, "network": run.first["network"].get("name"), "query": _command(run)}
-        | run.summary.figures()
-        for run in runs
-    )
+    rows = []
+    for run in runs:
+        network = PureWindowsPath(str(run.first["network"].get("name") or "")).name  # splits at / and \\
+        rows.append({"run": run.name, "network": network, "query": _command(run)} | run.summary.figures())
+    return _table(rows)
 
 
 def _comparison(runs: Sequence[StoredRun]) -> Iterator[str]:

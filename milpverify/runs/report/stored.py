@@ -7,8 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from milpverify.api.choices import BALLS, RANGED_DEFORMATIONS
+from milpverify.api.options import describe_settings
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
+from milpverify.problem import Settings
 from milpverify.results import Record
 from milpverify.runs.store import UNDECIDED, read_rows
 from milpverify.runs.summary import Summary, distance_range
@@ -19,9 +22,8 @@ PICTURES = 24
 LISTED = 100
 """Undecided rows that are listed for each run."""
 
-_SEARCH_OPTIONS = ("method", "gap", "solver", "attacks", "bounds", "conditioning", "splitting")
-_BALLS = ("linf", "l1", "l2", "l0")
-_DEFORMATIONS = ("rotate", "translate_x", "translate_y", "scale", "stretch", "shear", "perspective", "bend")
+_SEARCH_OPTIONS = tuple(describe_settings(Settings()))
+_REGIONS = (*BALLS, *RANGED_DEFORMATIONS, "bend")
 
 
 @dataclass
@@ -68,8 +70,8 @@ class StoredRun:
     @property
     def ball(self) -> tuple[str, float] | None:
         """The norm and radius that were certified, if the region is one ball."""
-        balls = [(name, self.query[name]) for name in (*_BALLS, *_DEFORMATIONS) if name in self.query]
-        fits = self.first["command"] == "certify" and len(balls) == 1 and balls[0][0] in _BALLS
+        balls = [(name, self.query[name]) for name in _REGIONS if name in self.query]
+        fits = self.first["command"] == "certify" and len(balls) == 1 and balls[0][0] in BALLS
         return balls[0] if fits else None
 
     @property
