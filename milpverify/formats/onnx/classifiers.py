@@ -219,7 +219,7 @@ def _shares(value: Headed) -> Headed:
 
 
 def _relabel(call: Call) -> Labelled:
-    label: Labelled = next(value for value in call.inputs if isinstance(value, Labelled))
+    label = [value for value in call.inputs if isinstance(value, Labelled)][0]
     if call.kind in _KEEP_ORDER:
         return label
     if call.kind in ("ArrayFeatureExtractor", "Gather") and call.inputs[1] is label:
