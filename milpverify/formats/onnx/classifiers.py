@@ -219,10 +219,10 @@ def _shares(value: Headed) -> Headed:
 
 
 def _relabel(call: Call) -> Labelled:
-    label = [value for value in call.inputs if isinstance(value, Labelled)][0]
+    label: Labelled = next(value for value in call.inputs if isinstance(value, Labelled))
     if call.kind in _KEEP_ORDER:
         return label
-    if call.kind in ("ArrayFeatureExtractor", "Gather") and call.inputs[1] is label:
+    if call.kind in ("ArrayFeatureExtractor", "Gather") and isinstance(call.inputs[1], Labelled):
         return replace(label, names=tuple(call.constant(0).ravel()[list(label.names)].tolist()))
     if call.kind == "LabelEncoder":
         keys, values = (
