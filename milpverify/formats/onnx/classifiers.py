@@ -223,7 +223,7 @@ def _relabel(call: Call) -> Labelled:
     if call.kind in _KEEP_ORDER:
         return label
     if call.kind in ("ArrayFeatureExtractor", "Gather") and isinstance(call.inputs[1], Labelled):
-        return replace(label, names=tuple(call.constant(0).ravel()[list(label.names)].tolist()))
+        return replace(label, names=tuple(call.constant(0).ravel()[np.array(label.names)].tolist()))
     if call.kind == "LabelEncoder":
         keys, values = (
             next(v for k, v in call.attributes.items() if k.startswith(p)) for p in ("keys", "values")
