@@ -13,13 +13,14 @@ from milpverify.bounds.propagate import Bounds
 from milpverify.bounds.relaxation import Relaxation
 
 # Step sizes of slopes, bounds and margins, then momentum and the decay over a round.
-RATES = np.array([0.2, 0.05, 0.12, 0.6, 0.3], np.float32)
-WARM_STEPS, COLD_STEPS = 6, 20
+RATES = np.array([0.15, 0.05, 0.15, 0.45, 0.6, 0.2, 0.02, 0.15], np.float32)
+WARM_STEPS, COLD_STEPS = 6, 12
 ROUNDS = 6
-STALL = 0.03  # a round that closes less than this share of the gap is the last
-SHARE = 0.5  # of the unstable neurons' bounds, those that matter most
+STALL = 0.05  # a round that closes less than this share of the gap is the last
+SHARE = 0.55  # of the unstable neurons' bounds, those that matter most
 MOST_TARGETS = 16 * LANES
 FIRST_MARGIN_WEIGHT = 0.2  # of the margin in a new target's Lagrangian, where all ranges are near 1
+FEEDBACK = 15  # times the margin's own gap, at most, is blamed on other neurons' bounds; the sum may diverge
 SHRINK = 0.75  # the program is rebuilt when this share of its open variables is left
 
 
@@ -30,6 +31,7 @@ class Cell:
     `base` has every neuron that was unstable at the `start`, and the conjunction's margins as outputs.
     `view` is what remains of it; `low` and `high` are the view's, and `outer` has the base's bounds as
     of the last rebuild. Row i of `saved` belongs to `targets[i]`, and the last margin's comes last.
+    `split` marks the neurons whose sign every view must keep.
     `influence` is what a unit of slack in each neuron's chord costs the margin.
     """
 
@@ -97,8 +99,17 @@ class Cell:
             children.append(child)
         return children
 
+    def complete(self) -> bool:
+        """Bring back the sign of every neuron that conditioning has decided. False if none was missing."""
+        missing = self.base.unstable(*self.start) & ~self.base.unstable(*self.full_bounds())
+        self.split = self.split | missing
+        missing[self.view.origin] = False
+        if missing.any():
+            self._rebuild()
+        return bool(missing.any())
+
     def branching_neuron(self) -> int:
-        score = (self.influence + 1e-9) * (self.high - self.low)
+        score = (self.influence + 1e-9) * (self.high - self.low) ** 0.7 * self._gaps() ** 0.3
         return int(np.where(self.unstable, np.nan_to_num(score), -1).argmax())
 
     def tighten(self, radii: Floats, rounds: int) -> bool:
@@ -156,7 +167,7 @@ class Cell:
         count = min(max(1, round((SHARE * len(width) + 1) / LANES)) * LANES, MOST_TARGETS) - 1
         chosen = np.sort(np.argsort(-weights * width)[:count])
         total = weights[chosen] @ width[chosen]
-        weights = weights[chosen] * (min(1, -4 * self.low[-1] / total) if total > 0 else 0)
+        weights = weights[chosen] * (min(1, -FEEDBACK * self.low[-1] / total) if total > 0 else 0)
         targets = 2 * neurons[chosen // 2] + chosen % 2
         if radii[0] < np.inf:
             ends = np.flatnonzero(np.array([self.low[:inputs] < 0, self.high[:inputs] > 0]).T)
@@ -178,8 +189,6 @@ class Cell:
         self.outer, self.open_at_rebuild = self.full_bounds(), self._open()
         pinned = self.split.copy()
         pinned[-base.program.outputs :] = True
-        in_use = old.program.relu[old.program.inputs :] & ((self.saved[:, :-BALLS] != 0).mean(axis=0) > 0.2)
-        pinned[old.origin[old.program.inputs :][in_use]] = True
         view = self.view = base.reduced(*self.outer, pinned)
         self.low, self.high = self.outer.low[view.origin], self.outer.high[view.origin]
         was, now = np.full(base.size, -1), np.full(base.size, -1)

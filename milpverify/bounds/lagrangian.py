@@ -118,11 +118,12 @@ def _step(program: Program, work: Workspace, blocks: int, rates: Floats, pace: f
     sheet, moments, matrix = work.fast, work.moments, program.forward
     margins = len(program.bias) - program.outputs
     zero = spread(sheet.low, 0)
-    slope_rate, bound_rate, margin_rate = (
-        zero + pace * rates[0],
-        zero + pace * rates[1],
-        zero + pace * rates[2],
-    )
+    # A narrower cell needs larger multipliers, so the steps grow with the margins' own.
+    pull = zero
+    for v in range(margins, len(program.bias)):
+        pull += abs(load(sheet.multiplier, v))
+    slope_rate = zero + pace * rates[0]
+    bound_rate, margin_rate = pace * (rates[1] + rates[6] * pull), pace * (rates[2] + rates[5] * pull)
     for position in range(blocks):
         b = work.order[position]
         first, last = program.edges[b], program.edges[b + 1]
@@ -138,7 +139,7 @@ def _step(program: Program, work: Workspace, blocks: int, rates: Floats, pace: f
             upper = (multiplier > 0) | ((multiplier >= 0) & (z + z > low + high))
             gradient = z - where(upper, high, low)
             floor, ceiling = where(upper, zero, -1e30), where(upper, 1e30, zero)
-            rate = margin_rate if v >= margins else bound_rate
+            rate = margin_rate if v >= margins else bound_rate + pace * rates[7] * abs(multiplier)
             if program.relu[v]:
                 a, unstable = load(sheet.coefficient, v), (low < 0) & (high > 0)
                 relaxed = where(a > 0, multiplier * z, high * (z - low) / (high - low))

@@ -16,7 +16,7 @@ from milpverify.regions import Region
 
 METHODS = ("interval", "deeppoly", "crown")
 SLOPE_STEPS = 20
-SLOPE_RATES = np.array([0.4, 0.0, 0.0, 0.6, 0.2], np.float32)
+SLOPE_RATES = np.array([0.4, 0.0, 0.0, 0.6, 0.2, 0, 0, 0], np.float32)
 
 
 class Bounds(NamedTuple):

@@ -56,19 +56,19 @@ class Relaxation:
         return low[self.origin] / self.scale, high[self.origin] / self.scale
 
     def reduced(self, low: Floats, high: Floats, pinned: Bools, rescale: bool = False) -> "Relaxation":
-        """The program with only the unstable and the pinned neurons, which must include an output.
+        """The program with only the pinned neurons, an output among them, and the unstable ones that they read.
 
         Dead neurons and inputs fixed at zero go. Linear neurons are substituted where that saves work.
         With `rescale`, powers of two bring each neuron's range near 1.
         """
         program, inputs = self.program, self.program.inputs
-        needed = pinned | self.unstable(low, high)
+        needed = pinned.copy()
         zero = program.relu & (high <= 0)
         zero[:inputs] = (low[:inputs] == 0) & (high[:inputs] == 0)
         needed[:inputs] = ~zero[:inputs]
         needed[0] |= not needed[:inputs].any()
         zero[0] &= not needed[0]
-        keep, entries = _plan(self.rows, program.layers, needed, zero)
+        keep, entries = _plan(self.rows, program.layers, needed, self.unstable(low, high), zero)
         origin = np.flatnonzero(keep)
         index = np.where(keep, np.cumsum(keep) - 1, -1)
         first = int(keep[:inputs].sum())
@@ -107,7 +107,7 @@ class Relaxation:
 
 
 @kernel
-def _plan(rows: Rows, layers: Ints, needed: Bools, zero: Bools) -> tuple[Bools, int]:
+def _plan(rows: Rows, layers: Ints, needed: Bools, unstable: Bools, zero: Bools) -> tuple[Bools, int]:
     """Which variables to keep, and a bound on the number of weights that then remain.
 
     Tries substituting the linear neurons of all layers, of all but the first, and of none.
@@ -131,7 +131,7 @@ def _plan(rows: Rows, layers: Ints, needed: Bools, zero: Bools) -> tuple[Bools, 
                 for k in range(rows.starts[v], rows.starts[v + 1]):
                     count += length[rows.columns[k]]
                 count = min(count, before)
-                keep[v] = needed[v] or v < first
+                keep[v] = needed[v] or unstable[v] or v < first
                 length[v] = 0 if zero[v] else 1 if keep[v] else count
                 if keep[v]:
                     entries += count

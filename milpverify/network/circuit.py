@@ -10,8 +10,8 @@ from scipy import sparse
 
 from milpverify.arrays import Bools, Floats, Ints, Sparse
 
-# Above this share of non-zeros BLAS beats a sparse product.
-DENSE_SHARE = 0.03
+# Above this share of non-zeros BLAS beats a sparse product, while the zeros still fit in the cache.
+DENSE_SHARE, DENSE_ENTRIES = 0.03, 1 << 20
 
 
 class Layer(NamedTuple):
@@ -61,7 +61,7 @@ class Circuit:
             rows = self.weights[start:stop]
             reads = slice(int(rows.indices.min()), int(rows.indices.max()) + 1) if rows.nnz else slice(0, 0)
             matrix = rows[:, reads]
-            dense = matrix.nnz >= DENSE_SHARE * matrix.shape[0] * matrix.shape[1]
+            dense = matrix.nnz >= max(DENSE_SHARE * np.prod(matrix.shape), (np.prod(matrix.shape) - DENSE_ENTRIES) / 3)
             layers.append(Layer(slice(start, stop), reads, matrix.toarray() if dense else matrix))
         return layers
 

@@ -127,6 +127,9 @@ def lower(graph: Graph) -> Circuit:
     """The circuit that computes the graph's output."""
     nodes = dict(graph.live())
     readers = Counter(source for node in nodes.values() for source in node.sources)
+    # max(relu(a), relu(b)) = relu(max(a, b)), which has fewer ReLUs and a far tighter relaxation.
+    pooled = {node.sources[0] for node in nodes.values() if isinstance(node.operation, Max)}
+    delayed = {i for i in pooled if isinstance(nodes[i].operation, Relu) and readers[i] == 1}
     build = _Builder(graph[0].size)
     for index, node in nodes.items():
         operation = node.operation
@@ -135,11 +138,15 @@ def lower(graph: Graph) -> Circuit:
             if build.known[index].merged and readers[index] > 1:
                 # A residual stream gets neurons of its own, or its rows would grow with every block.
                 build.values_of(index)
+        elif index in delayed:
+            build.known[index] = build.known[node.sources[0]]
         elif isinstance(operation, Relu):
             build.known[index] = _read(build.layer(build.known[node.sources[0]], relu=True))
         elif isinstance(operation, Max):
             values = build.values_of(node.sources[0])
             players = np.where(operation.windows < 0, -1, values[operation.windows])
             build.known[index] = _read(build.tournament(players))
+            if node.sources[0] in delayed:
+                build.known[index] = _read(build.layer(build.known[index], relu=True))
     build.layer(build.known[graph.output], relu=False)
     return build.circuit()

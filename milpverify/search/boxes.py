@@ -17,7 +17,7 @@ from milpverify.network.circuit import Circuit
 from milpverify.properties import Goal
 
 MARGIN_STEPS = 6
-MARGIN_RATES = np.array([0.4, 0.0, 0.3, 0.5, 0.3], np.float32)
+MARGIN_RATES = np.array([0.4, 0.0, 0.3, 0.5, 0.3, 0, 0, 0], np.float32)
 NO_BALLS = np.full(BALLS, inf)
 
 

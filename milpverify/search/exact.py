@@ -21,7 +21,7 @@ from milpverify.search.incumbent import Incumbent
 from milpverify.search.leaves import solve_relaxation
 
 FEW_INPUTS = 8  # up to here, splitting the inputs beats splitting the neurons
-FEW_NEURONS = 6  # from here down, a linear program is worth its time
+FEW_NEURONS = 8  # from here down, a linear program is worth its time
 PATIENCE = 12  # halvings of a box with few unstable ReLUs, before it becomes a cell
 UNDECIDED = "a violation lies within the rounding of the model's type, and does not replay"
 
@@ -158,16 +158,13 @@ class Search:
         cell, incumbent = node.cell, self.incumbent
         if cell.unstable.any():
             return self._hand_over(node)
-        bounds = cell.full_bounds()
-        pinned = cell.base.unstable(*cell.start)
-        pinned[cell.view.origin] = True
-        view = cell.base.reduced(*bounds, pinned)
-        low, high = view.carry(*bounds)
-        empty, found = solve_relaxation(view, low, high, radii, self.settings.deadline)
+        if cell.complete() and cell.unstable.any():
+            return [node]
+        empty, found = solve_relaxation(cell.view, cell.low, cell.high, radii, self.settings.deadline)
         if empty:
             return []
         if found is not None:
-            step = cell.inputs_of(found, view)
+            step = cell.inputs_of(found, cell.view)
             if incumbent.improve(self._point(node, step), self.goal[node.disjunct]):
                 return [node]
             inputs = cell.view.program.inputs
