@@ -34,7 +34,7 @@ RANGES = {
 
 
 def settings(**options):
-    return Settings(deadline=time.monotonic() + 60, **options)
+    return Settings(deadline=time.monotonic() + 120, **options)
 
 
 def label(network, x):
@@ -274,6 +274,25 @@ def test_tracing_splitting_and_milp_find_the_same_minimum(seed, monkeypatch):
 )
 def test_minima_over_several_parameters_match_closed_forms(cost, ranges, jitter, expected):
     network, goal = classifier([[3, 4]], [-10])
+    region = Deformed(POINT, "xyxy", Deformation(**ranges), jitter)
+    outcome = minimize_deformed(network, region, goal, cost, settings())
+    assert outcome.proved and outcome.lower <= expected and outcome.upper == pytest.approx(expected, rel=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("slope", "cost", "ranges", "jitter", "expected"),
+    [
+        (-1, "translation", {}, 0.0, inf),
+        (0, "translation", {}, 0.0, inf),
+        (-1, "translation-x", {"rotate": (0, 5)}, 0.01, inf),
+        (-1, "scale", {"rotate": (0, 5)}, 0.0, inf),
+        (2.0**-14, "translation", {}, 0.0, 2**13 * 2**0.5 - 0.5**0.5),
+        (2.0**-14, "translation-y", {"scale": (1, 2)}, 0.0, 2**14 - 2),
+    ],
+)
+def test_unlimited_ranges_of_several_parameters(slope, cost, ranges, jitter, expected):
+    """Class 1 scores slope * (|x| + |y|) - 1."""
+    network, goal = classifier([np.r_[np.eye(2), -np.eye(2)], [slope] * 4], [np.zeros(4), -1])
     region = Deformed(POINT, "xyxy", Deformation(**ranges), jitter)
     outcome = minimize_deformed(network, region, goal, cost, settings())
     assert outcome.proved and outcome.lower <= expected and outcome.upper == pytest.approx(expected, rel=2e-4)

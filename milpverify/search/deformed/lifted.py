@@ -11,7 +11,8 @@ from milpverify.contours.deformations import ROUNDING, identity
 from milpverify.contours.intervals import Interval
 from milpverify.contours.lifting import Lift
 from milpverify.errors import InputError
-from milpverify.problem import Outcome, Problem
+from milpverify.network.circuit import Circuit
+from milpverify.problem import Outcome, Problem, Settings
 from milpverify.properties import Conjunction, Goal
 from milpverify.regions import Region
 from milpverify.search.deformed.question import Question
@@ -129,6 +130,22 @@ class Lifted:
         return replace(
             part, inputs=part.inputs @ self.basis, offset=part.offset + part.inputs @ self.lift.origin
         )
+
+
+def search_enclosure(
+    circuit: Circuit, goal: Goal, box: Interval, epsilon: float, settings: Settings
+) -> Outcome:
+    """The ordinary search over a box that holds more than real deformations. Its witness is not replayed."""
+    from milpverify.search.solve import decide
+
+    def accept(point: Floats) -> Floats | None:
+        point = np.clip(point, box.low, box.high)
+        scores = circuit.forward(point)
+        return point if any(part.met(point, scores) for part in goal) else None
+
+    problem = Problem(circuit, Region.box(box.low, box.high), goal, accept, epsilon)
+    outcome = decide(problem, replace(settings, progress=Settings().progress))
+    return replace(outcome, proved=outcome.proved and outcome.witness is None)
 
 
 class Linear:

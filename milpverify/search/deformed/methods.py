@@ -15,11 +15,12 @@ from milpverify.contours.intervals import Interval
 from milpverify.contours.lifting import Lift
 from milpverify.errors import InputError
 from milpverify.network.model import Network
-from milpverify.problem import Outcome, Problem, Settings
+from milpverify.problem import TIMED_OUT, Outcome, Problem, Settings
 from milpverify.properties import Goal
 from milpverify.regions import COSTS
 from milpverify.search.deformed.costs import Objective, ParameterCost, StepCost
 from milpverify.search.deformed.curve import is_traceable, legs
+from milpverify.search.deformed.horizon import holds_beyond
 from milpverify.search.deformed.lifted import Linear
 from milpverify.search.deformed.question import Question
 from milpverify.search.deformed.trace import BLURRED, Tracer
@@ -27,10 +28,16 @@ from milpverify.search.deformed.trace import BLURRED, Tracer
 GROWTH = 32
 
 
-def prepare(network: Network) -> None:
-    """Load the tracer's kernel and lay the network out for it, so that no query pays for that."""
-    region = Deformed(np.zeros(network.inputs), "xxyy", Deformation(scale=(0, 1)))
-    next(legs(network.circuit, region, 1, 1))
+def prepare(network: Network, region: Deformed | None = None, cost: str | None = None) -> None:
+    """Load the kernels that questions like this one need, so that none of them pays for that."""
+    region = region and replace(region, unlimited=DEFORMATION_COSTS.get(cost or "", ()))
+    if region is None or is_traceable(region):
+        origin = Deformed(np.zeros(network.inputs), "xxyy", Deformation(scale=(0, 1)))
+        next(legs(network.circuit, origin, 1, 1))
+    if region and (cost in COSTS or not is_traceable(region)):
+        from milpverify.search.solve import warm_up
+
+        warm_up()
 
 
 def decide_deformed(network: Network, region: Deformed, stated: Goal, settings: Settings) -> Outcome:
@@ -44,7 +51,7 @@ def decide_deformed(network: Network, region: Deformed, stated: Goal, settings: 
         return outcome
     from milpverify.search.deformed.split import Splitter, has_many_dimensions
 
-    if has_many_dimensions(question) and Lift(region, region.nearest).is_linear:
+    if has_many_dimensions(region) and Lift(region, region.nearest).is_linear:
         return _decide_linear(Linear(question, ""), settings)
     return Splitter(question, Interval(*region.ends), settings, None).run()
 
@@ -138,7 +145,8 @@ def _split(question: Question, objective: Objective, settings: Settings) -> Outc
     region = question.region
     if np.isfinite(region.ends).all():
         return Splitter(question, Interval(*region.ends), settings, objective).run()
-    reach, known = region.unit(region.unlimited[0]), Outcome()
+    name = region.unlimited[0]
+    reach, known = region.unit(name), Outcome()
 
     def capped(outcome: Outcome) -> Outcome:
         lower = min(max(outcome.lower, known.lower), reach)
@@ -150,11 +158,18 @@ def _split(question: Question, objective: Objective, settings: Settings) -> Outc
         known = capped(Splitter(question, Interval(*ends), partial, objective, known).run())
         if not known.proved or known.upper <= reach:
             return known
-        if known.witness is None and reach >= region.far(region.unlimited[0]):
-            break
+        if known.witness is None and reach > region.unit(name):
+            if holds_beyond(question, reach, settings) or _is_out_of_reach(question):
+                return replace(known, lower=inf)
+            if reach >= region.far(name) or settings.remaining <= 0:
+                unproved = f"no attack costs less than {reach:g}, and nothing is proved beyond that"
+                return replace(known, proved=False, reason=unproved if settings.remaining > 0 else TIMED_OUT)
         reach = min(GROWTH * reach, known.upper)
-    if Lift(region, region.nearest).is_linear:
-        outcome = _decide_linear(Linear(question, ""), replace(settings, progress=Settings.progress))
-        if outcome.proved and outcome.witness is None:
-            return replace(known, lower=inf)
-    return replace(known, proved=False, reason=f"no attack costs less than {reach:g}; more is not proved")
+
+
+def _is_out_of_reach(question: Question) -> bool:
+    """This covers margins that stay constant, which vanish when divided by the distance."""
+    from milpverify.search.reach import out_of_reach
+
+    region = question.region
+    return Lift(region, region.nearest).is_linear and out_of_reach(Linear(question, "").problem)

@@ -11,34 +11,36 @@ from math import inf
 import numpy as np
 
 from milpverify.arrays import Bools, Floats
+from milpverify.contours.deformations import Deformed
 from milpverify.contours.intervals import Interval
-from milpverify.problem import TIMED_OUT, Effort, Outcome, Problem, Settings
-from milpverify.regions import Region
+from milpverify.problem import TIMED_OUT, Effort, Outcome, Settings
 from milpverify.search.boxes import BoxBounder
 from milpverify.search.deformed.cells import Cells
 from milpverify.search.deformed.costs import Objective
-from milpverify.search.deformed.lifted import Lifted
+from milpverify.search.deformed.lifted import Lifted, search_enclosure
 from milpverify.search.deformed.question import UNREPLAYED, Question
-from milpverify.search.solve import decide
 
 BATCH = 128
 # A call for fewer cells than this costs nearly as much, so they are halved again first.
 SMALL_BATCH = 16
-# With more free parameters than this, splitting the bending weights loses to splitting neurons.
-MOST_SPLIT = 6
+# With more bending weights than this, splitting them loses to splitting neurons.
+MOST_BENDS = 6
 # Below this share of a cell's influence, splitting its parameters no longer pays.
-WORTH_SPLITTING = 0.3
+WORTH_SPLITTING = 0.15
 # So many cells too small to split mean a tie along a whole surface, which would never end.
 MOST_STUCK = 2000
 # Shares of the way towards the identity at which each new incumbent is tried again.
 RETREATS = np.geomspace(2.0**-16, 1, 33)
 
 
-def has_many_dimensions(question: Question) -> bool:
-    region = question.region
-    return (
-        region.jitters or not region.free or (len(region.free) > MOST_SPLIT and bool(region.deformation.bend))
-    )
+def has_many_dimensions(region: Deformed) -> bool:
+    """Whether splitting parameters alone cannot settle the region."""
+    return region.jitters or not region.free or not all(_splittable(region))
+
+
+def _splittable(region: Deformed) -> list[bool]:
+    weights = sum(name.startswith("bend") for name in region.free)
+    return [weights <= MOST_BENDS or not name.startswith("bend") for name in region.ranges]
 
 
 class Splitter:
@@ -52,20 +54,14 @@ class Splitter:
         objective: Objective | None,
         best: Outcome | None = None,
     ) -> None:
-        self.question, self.region, self.settings, self.objective = (
-            question,
-            question.region,
-            settings,
-            objective,
-        )
+        self.question, self.region = question, question.region
+        self.settings, self.objective = settings, objective
         self.lifted = Lifted(question, box.middle)
         self.bounder = BoxBounder(self.lifted.circuit, self.lifted.goal)
         self.open = Cells(
             box.low[None], box.high[None], np.ones((1, len(self.lifted.goal)), bool), np.zeros(1)
         )
-        self.hands_off = has_many_dimensions(question)
-        many = len(self.region.free) > MOST_SPLIT
-        self.narrow = np.array([not (many and name.startswith("bend")) for name in self.region.ranges])
+        self.hands_off, self.narrow = has_many_dimensions(self.region), np.array(_splittable(self.region))
         self.best, self.effort = best or Outcome(), Effort()
         self.stuck, self.stuck_cost, self.reason = 0, inf, ""
 
@@ -171,8 +167,9 @@ class Splitter:
         through = _shares(moves, 1) @ _shares(influence, 1)[:, : self.lifted.features, None]
         scores, sizes = through[..., 0], _shares(moves.sum(axis=2), 1)
         share = np.where(influence.any(axis=1), (scores * self.narrow).sum(axis=1), 1)
-        # Every parameter gets its turn in the end, whatever the bounds make of it.
-        scores = scores + sizes * (0.05 + 0.2 * self.objective.counted if self.objective else 0.05)
+        # Influence can miss a parameter altogether. It still gets its turn once the others are far narrower.
+        floor = 0.05 + 0.2 * self.objective.counted if self.objective else 0.05
+        scores = (scores + floor * sizes) * sizes**0.25
         return scores * np.where(self.narrow, 1, 0.02), share
 
     def _branch(self, cells: Cells, scores: Floats) -> None:
@@ -225,18 +222,11 @@ class Splitter:
         if not np.isfinite(box.width).all():
             return False
         goal = local.valid_goal(box, cell.wanted[0])
-
-        def accept(point: Floats) -> Floats | None:
-            point = np.clip(point, box.low, box.high)
-            scores = local.circuit.forward(point)
-            return point if any(part.met(point, scores) for part in goal) else None
-
-        problem = Problem(local.circuit, Region.box(box.low, box.high), goal, accept, self.question.epsilon)
-        outcome = decide(problem, replace(self.settings, progress=Settings.progress))
+        outcome = search_enclosure(local.circuit, goal, box, self.question.epsilon, self.settings)
         self.effort += outcome.effort
         if outcome.witness is not None:
             self._try(*local.unlift(cell.box, outcome.witness[None], slopes))
-        return outcome.proved and outcome.witness is None
+        return outcome.proved
 
 
 def _shares(amounts: Floats, axis: int) -> Floats:
