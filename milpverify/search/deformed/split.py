@@ -56,8 +56,7 @@ class Splitter:
     ) -> None:
         self.question, self.region = question, question.region
         self.settings, self.objective = settings, objective
-        self.lifted = Lifted(question, box.middle)
-        self.bounder = BoxBounder(self.lifted.circuit, self.lifted.goal)
+        self._lift(box.middle)
         self.open = Cells(
             box.low[None], box.high[None], np.ones((1, len(self.lifted.goal)), bool), np.zeros(1)
         )
@@ -88,6 +87,10 @@ class Splitter:
             return replace(self.best, effort=self.effort)
         return Outcome(proved=not self.reason, reason=self.reason, effort=self.effort)
 
+    def _lift(self, reference: Floats) -> None:
+        self.lifted = Lifted(self.question, reference)
+        self.bounder = BoxBounder(self.lifted.circuit, self.lifted.goal)
+
     def _is_answered(self) -> bool:
         return self.objective is None and self.best.witness is not None
 
@@ -102,7 +105,7 @@ class Splitter:
 
     def _pop(self) -> Cells:
         """The newest cells, which keeps memory small, or with an objective the cheapest."""
-        cells, count = self.open, 1 + BATCH // (4 if self.hands_off else 1)
+        cells, count = self.open, BATCH // (4 if self.hands_off else 1)
         if self.objective:
             box = self.objective.within(cells.box, self._budget())
             cells = cells._replace(low=box.low, high=box.high)
@@ -112,6 +115,9 @@ class Splitter:
         return cells.take(slice(-count, None))
 
     def _step(self, cells: Cells) -> None:
+        if len(cells.low) >= BATCH and not self.lifted.lift.is_linear:
+            # Enclosures are tightest near the reference, and a full batch pays for moving it.
+            self._lift(np.median(cells.box.middle, axis=0))
         cells, influence, points = self._bound(cells)
         if not len(points):
             return
