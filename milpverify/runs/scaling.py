@@ -119,9 +119,14 @@ class _Job:
         return self._described(trial, Attack.from_record(record))
 
     def _described(self, trial: Trial, result: Attack) -> Record:
-        return (
-            trial.shape | {"stage": trial.stage} | result.record() | {"timed_out": result.reason == TIMED_OUT}
-        )
+        return trial.shape | {"stage": trial.stage} | timed_record(result)
+
+
+def timed_record(result: Attack) -> Record:
+    """The record with `timed_out`. A search that was stopped before its first bounds has no `unstable`."""
+    counted = result.unstable or result.status not in UNDECIDED
+    unstable = result.unstable if counted else None
+    return result.record() | {"unstable": unstable, "timed_out": result.reason == TIMED_OUT}
 
 
 class Scaling:
@@ -187,11 +192,12 @@ def summarise(records: Iterable[Record]) -> list[Record]:
     rows = []
     for group in groups.values():
         times = [inf if record["status"] in UNDECIDED else record["seconds"] for record in group]
+        counts = [record["unstable"] for record in group if record["unstable"] is not None]
         rows.append(
             {name: group[0][name] for name in ("onnx", "depth", "width", "relus", "stage")}
             | {"samples": len(group), "solved": sum(time < inf for time in times)}
             | {"timeouts": sum(record["timed_out"] for record in group)}
-            | {"unstable": median(record["unstable"] for record in group)}
+            | {"unstable": median(counts) if counts else None}
             | {"median": median(times), "worst": max(times)}
         )
     return rows

@@ -33,7 +33,10 @@ def plot_scaling(path: Destination, records: Iterable[Record]) -> None:
 
 
 def draw_size(axes: "Axes", records: Sequence[Record], name: str, series: str) -> None:
-    """Each solve against one field, and a line through the medians for each value of another."""
+    """Each solve against one field, and a line through the medians for each value of another.
+
+    The line leaves out a network on which half of the samples are unsolved.
+    """
     for index, value in enumerate(sorted({record[series] for record in records})):
         own, colour = [record for record in records if record[series] == value], f"C{index % 10}"
         _scatter(axes, own, name, colour)
@@ -48,11 +51,13 @@ def draw_size(axes: "Axes", records: Sequence[Record], name: str, series: str) -
 
 
 def draw_unstable(axes: "Axes", records: Sequence[Record]) -> None:
+    records = [record for record in records if record["unstable"] is not None]
     _scatter(axes, records, "unstable", "0.25")
     if any(record["status"] in UNDECIDED for record in records):
         axes.plot([], [], "^", color="0.25", fillstyle="none", label="unsolved: takes longer")
     axes.set_xscale("symlog", linthresh=1)
-    axes.set_xlim(left=max(-0.3, 0.7 * min(record["unstable"] for record in records) - 0.3))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_xlim(-0.3, 1.5 * max([10, *(record["unstable"] for record in records)]))
     _finish(axes, "unstable ReLUs")
 
 
@@ -76,15 +81,28 @@ def draw_cactus(axes: "Axes", times: dict[str, list[float]]) -> None:
     _finish(axes, "solved")
 
 
+def log_scale(axes: "Axes") -> None:
+    """A logarithmic y axis with plain numbers on it."""
+    from matplotlib.ticker import LogLocator
+
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    if high < 1000 * low:
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("")
+
+
 def _scatter(axes: "Axes", records: Sequence[Record], name: str, colour: str) -> None:
     for unsolved, marker, fill in ((False, ".", "full"), (True, "^", "none")):
         own = [record for record in records if (record["status"] in UNDECIDED) == unsolved]
         places, times = [record[name] for record in own], [record["seconds"] for record in own]
-        axes.plot(places, times, marker, color=colour, fillstyle=fill, alpha=0.5)
+        axes.plot(places, times, marker, color=colour, fillstyle=fill, alpha=1 if unsolved else 0.4)
 
 
 def _finish(axes: "Axes", label: str, legend: str | None = None) -> None:
-    axes.set(xlabel=label, ylabel="seconds", yscale="log")
+    axes.set(xlabel=label, ylabel="seconds")
+    log_scale(axes)
     axes.grid(alpha=0.25)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(title=legend, fontsize=7, title_fontsize=7)

@@ -1,0 +1,141 @@
+"""Write README.md from the tables in a folder, so that the page holds no number that was not measured."""
+
+import argparse
+import json
+from collections.abc import Callable
+from math import inf
+from pathlib import Path
+
+import pandas as pd
+
+from experiments import papers, study
+from experiments.tables import (
+    benchmark_table,
+    markdown,
+    median_seconds,
+    open_gap,
+    percent,
+    reach_table,
+    solved,
+    tally,
+)
+from milpverify.errors import InputError
+
+INTRODUCTION = """\
+# Results
+
+`python -m experiments page` writes this page from the CSV files beside it, and each JSON file holds a run's
+settings and versions. [docs/experiments.md](../docs/experiments.md) says how to run them again. Times are in
+seconds. Each query ran once."""
+
+BENCHMARKS = """\
+## Beside other verifiers
+
+Each tool ran alone on the same cores, one process for each instance. Solving time is what the tool reports;
+process time includes starting and loading. Totals count an unsolved instance at its time limit. A ratio is
+the tool's time over the first tool's, on the instances that both solved. A conflict is a verdict against the
+expected one or, where none is known, against another tool's. Memory is that of a tool's largest process."""
+
+REACH = """\
+## Minimal attacks
+
+Correctly classified samples only. A ratio is the method's time over the first method's, on the samples where
+both are optimal. The open gap is the median of 1 − lower/upper over the samples that are not. A conflict is
+an answer whose bounds exclude a known minimum or another method's attack. Memory is the worker's peak."""
+
+SHOWN_ELSEWHERE = ("networks", "widths", "depths", "costs", "machine", "versions")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    study.add_out(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    write(args.out)
+    return 0
+
+
+def write(folder: Path) -> None:
+    studies = {
+        "contours": ("Contours under rotation and translation", papers.contours),
+        "attacks": ("Linear and quadratic attacks on deep networks", papers.attacks),
+        "scaling": ("Scaling", _scaling),
+        "crosscheck": ("Incomplete methods beside the exact minimum", _crosscheck),
+    }
+    parts = [INTRODUCTION]
+    for name, (title, describe) in studies.items():
+        parts += [_section(f"## {title}", path, describe) for path in folder.glob(f"{name}.csv")]
+    for kind, introduction, summarise in (
+        ("benchmark", BENCHMARKS, benchmark_table),
+        ("reach", REACH, reach_table),
+    ):
+        paths = sorted(folder.glob(f"{kind}_*.csv"))
+        parts += [introduction] * bool(paths)
+        for path in paths:
+            title = path.stem.removeprefix(f"{kind}_")
+            parts.append(_section(f"### {title}", path, lambda table, rows=summarise: markdown(rows(table))))
+            parts += [f"![Solved against time]({path.stem}.png)"] * path.with_suffix(".png").exists()
+    target = folder / "README.md"
+    if target.exists() and not target.read_text(encoding="utf-8-sig").startswith(INTRODUCTION[:40]):
+        raise InputError(f"{target}: this is not a page of results, so it stays; the tables are beside it")
+    target.write_text("\n\n".join(parts) + "\n", encoding="utf-8")
+
+
+def _section(heading: str, path: Path, describe: Callable[[pd.DataFrame], str]) -> str:
+    settings = json.loads(path.with_suffix(".json").read_text(encoding="utf-8-sig"))
+    shown = {name: value for name, value in settings.items() if name not in SHOWN_ELSEWHERE}
+    options = ", ".join(
+        f"{name} {value}" for name, value in shown.items() if value is not None and value is not False
+    )
+    machine = "{cpu}, {cores} cores, {system}".format(**settings["machine"])
+    source = f"[{path.name}]({path.name}), on {machine}. Settings: {options}."
+    return f"{heading}\n\n{source}\n\n{describe(pd.read_csv(path))}"
+
+
+def _scaling(table: pd.DataFrame) -> str:
+    def effort(rows: pd.DataFrame) -> dict:
+        shown = {"unstable": rows["unstable"].median(), "optimal": tally(solved(rows))}
+        return shown | {"median s": median_seconds(rows), "open gap": open_gap(rows)}
+
+    ablated, shape = table["sweep"] == "ablation", ["sweep", "depth", "width", "switching"]
+    sizes = [
+        dict(zip(shape, key, strict=True)) | effort(own)
+        for key, own in table[~ablated].groupby(shape, sort=False)
+    ]
+    stages = [
+        {"stage": stage, **effort(own), "total s": own["seconds"].sum()}
+        for stage, own in table[ablated].groupby("stage", sort=False)
+    ]
+    return f"""\
+Minimal attacks on generated networks, each on one core. [docs/scaling.md](../docs/scaling.md) describes the
+networks and the stages. `unstable` is the median count of unstable ReLUs. A hollow triangle is a query that
+was not solved, drawn where it was stopped.
+
+![Time against depth, width, switching and unstable ReLUs, and by stage](scaling.png)
+
+{markdown(sizes)}
+
+The search up to and including each stage, over four small networks:
+
+{markdown(stages)}"""
+
+
+def _crosscheck(table: pd.DataFrame) -> str:
+    parts = []
+    for cost, part in table.groupby("cost", sort=False):
+        rows, methods = [], part["method"][part["method"] != "exact"].unique()
+        for network, own in part.groupby("network", sort=False):
+            exact = own[(own["method"] == "exact") & (own["status"] != "misclassified")]
+            # A table has no infinity: a failed attack's share is empty, and is the worst there is.
+            medians = own["share"].astype(float).fillna(inf).groupby(own["method"]).median()
+            shares = {name: medians.get(name) for name in methods}
+            row = {name: "fails" if share == inf else percent(share) for name, share in shares.items()}
+            rows.append({"network": network, f"exact {cost}": tally(exact["status"] == "optimal"), **row})
+        parts.append(markdown(rows))
+    parts += ["![Each sample's share](crosscheck.png)"] * bool(table["share"].notna().any())
+    return """\
+The median, as a share of the exact minimum, of the radius that interval bounds, DeepPoly and optimised slopes
+(`crown`) certify, and of the distance at which each attack succeeds. Only samples whose minimum was proved
+count, which favours the easier ones. `heuristic` is the attack that starts milpverify's own search.
+
+""" + "\n\n".join(parts)
