@@ -65,8 +65,10 @@ def plot_results(
             _draw_sweep(figure.subplots(), results, _axis_name(results, deformation))
         return
     shown, strips = results[:MOST_PANELS], [result for result in results if result.classes][:MOST_STRIPS]
-    heights = [_grid(len(shown))[0] * PANEL_INCHES + 0.5] + [1.1 + 0.28 * len(strips)] * bool(strips)
-    with drawing(path, max(_grid(len(shown))[1] * PANEL_INCHES, 6), sum(heights)) as figure:
+    rows, columns = _grid(len(shown))
+    width = max(columns * PANEL_INCHES, 6)
+    heights = [rows * min(width / columns, 5) + 0.5] + [1.1 + 0.28 * len(strips)] * bool(strips)
+    with drawing(path, width, sum(heights)) as figure:
         parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False)[:, 0]
         for axes, result in zip(_panels(parts[0], len(shown)), shown, strict=True):
             _draw_result(axes, result, points[result.row], layout, deformation)
