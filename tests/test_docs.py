@@ -77,11 +77,11 @@ def test_links_lead_to_files(page):
 
 def test_every_option_is_documented(capsys):
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    for command in COMMANDS:
+    for command in COMMANDS.keys() - {"supports"}:  # the VNN-LIB standard defines its options
         with pytest.raises(SystemExit):
             main([command, "--help"])
         options = set(re.findall(r"^  (--[\w-]+)", capsys.readouterr().out, re.MULTILINE))
-        assert command in manual
+        assert f"`{command}" in manual
         assert [option for option in options if option not in manual] == [], command
     python = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
     assert [name for name in CertifyOptions.__annotations__ if f"`{name}`" not in python] == []

@@ -37,7 +37,7 @@ def prepare(query: Query, settings: Settings) -> None:
     if query.parametric:
         from milpverify.search import deformed
 
-        deformed.prepare(query.network)
+        deformed.prepare(query.network, query.deformed(np.zeros(query.network.inputs)), query.cost)
     if not query.parametric or settings.method != "exact":
         from milpverify.search.solve import warm_up
 
