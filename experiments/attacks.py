@@ -106,5 +106,5 @@ def _plot(path: Path, table: pd.DataFrame) -> None:
         for axes in grid[-1]:
             axes.set_xlabel("depth")
         for axes in grid[0, :2]:
-            axes.set_ylim(bottom=0)
+            axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
         figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4)

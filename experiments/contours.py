@@ -23,8 +23,8 @@ CHEAP_WAYS = ("box, DeepPoly", "deformation, exact")
 PAPER_SAMPLES = {"mnist": 500, "mpeg7": 100}
 STATUSES = ("holds", "violated", "unknown", "misclassified")
 
-BATCH = 25
-"""Contours in a round of the cheap ways. Solving boxes exactly is dear, and goes a contour at a time."""
+BATCH, BOX_BATCH = 25, 5
+"""Contours in a round of the cheap ways, and in one of solving boxes exactly."""
 
 FULL = {"networks": [f"{data}_{kind}" for data in DATASETS for kind in ARCHITECTURES]}
 FULL |= {"samples": 500, "box_samples": 500, "intervals": 10, "timeout": 60.0}
@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     )
     cheap = journal.run(_rounds(networks, CHEAP_WAYS, args.samples, BATCH, args), args.workers, middle)
     boxed = min(args.box_samples, cheap["row"].max() + 1)
-    dear = journal.run(_rounds(networks, ["box, exact"], boxed, 1, args), args.workers, end)
+    dear = journal.run(_rounds(networks, ["box, exact"], boxed, BOX_BATCH, args), args.workers, end)
     rows = pd.concat([cheap, dear]).explode(["start", "status", "seconds"]).infer_objects()
     # The three ways are compared on the same contours, however many more the cheap ones have seen.
     scopes = {"all": rows[rows["way"].isin(CHEAP_WAYS)], "boxed": rows[rows["row"] <= dear["row"].max()]}

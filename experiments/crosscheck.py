@@ -60,6 +60,7 @@ def _compare(subject: Subject, row: int, cost: str, timeout: float) -> list[dict
     rows = [
         {"method": "exact", "status": exact.status, "value": exact.upper, "share": None, "contradicts": False}
     ]
+    rows[0]["reason"] = exact.reason
     for method in METHODS[cost] if exact.status == "optimal" and exact.upper else ():
         if method in BOUND_METHODS:
             value = _certified_radius(sample, exact.upper, method=method, **options)

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import islice
 from math import inf
 from multiprocessing.pool import ThreadPool
@@ -41,7 +41,7 @@ class Journal:
     def run(self, rounds: Sequence[Sequence[Unit]], jobs: int = 1, deadline: float = inf) -> pd.DataFrame:
         """The rows of all rounds up to the first that the deadline cuts. The first round is never cut."""
         store = Store(self.raw, Run("experiment", {}, {}))
-        lock, rows = threading.Lock(), []
+        lock, ended, rows = threading.Lock(), threading.Event(), []
 
         def do(entry: tuple[int, Unit]) -> list[Record] | None:
             number, unit = entry
@@ -52,6 +52,8 @@ class Journal:
                 if number and time.monotonic() > deadline:
                     return None
                 stored = {"status": "done", "rows": plain(unit.compute())}
+                if ended.is_set():
+                    return None  # Ctrl-C took its worker away
                 if lost := [row["reason"] for row in stored["rows"] if LOST in str(row.get("reason"))]:
                     print(f"{self.name}: {unit.columns}: {lost[0]}; a rerun tries again", file=sys.stderr)
                 else:
@@ -59,9 +61,11 @@ class Journal:
                         store.add(key, stored, inf, jobs)
             return [unit.columns | row for row in stored["rows"]]
 
-        with store, ThreadPool(jobs) as threads:
+        with store, ThreadPool(jobs) as threads, ExitStack() as stack:
+            stack.callback(ended.set)
             entries = [(number, unit) for number, units in enumerate(rounds) for unit in units]
-            results = threads.imap(do, entries)
+            # In this thread Ctrl-C reaches the unit itself, which then stops the programs that it started.
+            results = threads.imap(do, entries) if jobs > 1 else map(do, entries)
             for number, units in enumerate(rounds, 1):
                 parts = list(islice(results, len(units)))
                 if None in parts:
@@ -69,7 +73,8 @@ class Journal:
                     list(results)  # the units that have begun are worth keeping
                     break
                 rows += [row for part in parts for row in part]
-                print(f"{self.name}: round {number} of {len(rounds)} is done", file=sys.stderr)
+                if len(rounds) > 1:
+                    print(f"{self.name}: round {number} of {len(rounds)} is done", file=sys.stderr)
         return pd.DataFrame(rows)
 
     def save(self, table: pd.DataFrame, settings: Record) -> None:

@@ -16,6 +16,12 @@ def positive(text: str) -> float:
     return float(text)
 
 
+def seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, not {text!r}")
+    return int(text)
+
+
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
 
@@ -47,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--quick", action="store_true", help="few samples and short time-outs, to see that everything runs")
     add("--samples", type=positive_integer, metavar="N", help="samples for each network")
     add("--timeout", type=positive, metavar="S", help="seconds for each query")
-    add("--seed", type=int, default=0, metavar="N", help="of generated networks and samples (default: 0)")
+    add("--seed", type=seed, default=0, metavar="N", help="of generated networks and samples (default: 0)")
     add(
         "--workers",
         type=positive_integer,

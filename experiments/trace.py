@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("images", nargs="+", type=Path, metavar="IMAGES", help="whatever `milpverify contours` reads")
     study.add_data(parser)
     add("--test-share", type=study.positive, default=0.15, metavar="SHARE", help="default: 0.15")
-    add("--seed", type=int, default=0, metavar="N", help="of the split (default: 0)")
+    add("--seed", type=study.seed, default=0, metavar="N", help="of the split (default: 0)")
 
 
 def run(args: argparse.Namespace) -> int:

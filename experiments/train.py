@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="for NAME_ARCHITECTURE.onnx (default: nets/ in --data)")
     add("--architectures", type=study.names, default=list(LAYERS), metavar="LIST", help=", ".join(LAYERS))
     add("--steps", type=positive_integer, default=5000, metavar="N", help="of AdamW (default: 5000)")
-    add("--seed", type=int, default=0, metavar="N", help="any other than 0 is added to the file names")
+    add("--seed", type=study.seed, default=0, metavar="N", help="any other than 0 is added to the file names")
 
 
 def run(args: argparse.Namespace) -> int:
