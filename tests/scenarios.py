@@ -25,7 +25,7 @@ ROUNDING = 1e-5
 
 
 class Scenario:
-    """The seed sets the kind of network (mod 4), its scale (mod 5), the goal (mod 3) and the region (mod 7)."""
+    """The seed sets the network's kind (mod 4) and scale (mod 5), the goal (mod 3), the region (mod 7)."""
 
     def __init__(self, seed):
         self.random, inputs = np.random.default_rng(seed), 4 if seed % 11 == 10 else 3

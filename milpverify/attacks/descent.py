@@ -54,7 +54,7 @@ def approach(
 
 
 def _radius_left(land: Landscape, norm: Norm, radius: float | Floats) -> Floats:
-    """What remains of a radius at the base. Under L2 that is exact for steps at right angles to the way there."""
+    """What remains of a radius at the base; under L2, for steps at right angles to the way there."""
     spent = 0.0 if norm == "linf" else size(norm, land.head_start[None])[0]
     power = 1 if norm in ("linf", "l1") else 2
     return np.asarray(np.maximum(radius**power - spent**power, 0) ** (1 / power), land.dtype)

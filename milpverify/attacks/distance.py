@@ -46,7 +46,7 @@ def least_distance(
 
 
 def _axes(which: Bools) -> Floats:
-    return (np.flatnonzero(which)[:, None] == np.arange(len(which))).astype(float)
+    return np.asarray(np.flatnonzero(which)[:, None] == np.arange(len(which)), float)
 
 
 def _unboxed(matrix: Floats, limits: Floats) -> tuple[Floats, Floats] | None:

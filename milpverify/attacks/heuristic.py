@@ -53,13 +53,15 @@ def _any(land: Landscape, effort: int) -> Floats | None:
 
 def _nearest(land: Landscape, cost: Cost, norm: Norm, effort: int) -> Floats | None:
     search, turns = NearestSearch(land, cost, norm, effort), land.afford(TURNS * effort, effort)
+    if norm == "l1":
+        # The optimum moves few inputs a long way, which the search over supports is better at.
+        search.adopt(_fewest(land, COSTS["count+l1"], effort, SWAPS // 2))
     for turn in range(2 * turns + 1):
         if land.expired or (turn >= turns and search.best.witness is not None):
             break
         search.turn()
-    if search.best.witness is None and _is_bounded(land) and (witness := _any(land, effort)) is not None:
-        search.best.offer(witness)
-        search.polish(land.aim(land.step(witness)[None]))
+    if search.best.witness is None and _is_bounded(land):
+        search.adopt(_any(land, effort))
     return search.best.witness
 
 

@@ -7,7 +7,7 @@ box that is nearest its centre, and are scaled by the weights, so that every cos
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -39,7 +39,8 @@ class Lanes(NamedTuple):
         return self.take(np.argsort(self.scores, kind="stable")[:count])
 
     def join(self, other: Self) -> Self:
-        return type(self)(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
+        joined: list[Any] = [np.concatenate(pair) for pair in zip(self, other, strict=True)]
+        return type(self)(*joined)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,16 +62,17 @@ class Landscape:
 
     def __init__(self, problem: Problem, deadline: float, seed: int = 0) -> None:
         self.problem, self.deadline, self.random = problem, deadline, np.random.default_rng(seed)
-        self.dtype = np.float32 if problem.epsilon >= np.finfo(np.float32).eps else np.float64
+        self.dtype: Any = np.float32 if problem.epsilon >= np.finfo(np.float32).eps else np.float64
         self.passes = passes_of(problem.circuit, self.dtype)
         region = problem.region
         self.base = np.clip(region.centre, region.low, region.high)
-        self.low = ((region.low - self.base) * region.weights).astype(self.dtype)
-        self.high = ((region.high - self.base) * region.weights).astype(self.dtype)
-        self.head_start = ((self.base - region.centre) * region.weights).astype(self.dtype)
+        self.low: Floats = ((region.low - self.base) * region.weights).astype(self.dtype)
+        self.high: Floats = ((region.high - self.base) * region.weights).astype(self.dtype)
+        self.head_start: Floats = ((self.base - region.centre) * region.weights).astype(self.dtype)
         self.movable = region.low < region.high
         self.has_few_inputs = bool(self.movable.sum() <= FEW_INPUTS)
-        self._origin, self._unit = self.base.astype(self.dtype), (1 / region.weights).astype(self.dtype)
+        self._origin: Floats = self.base.astype(self.dtype)
+        self._unit: Floats = (1 / region.weights).astype(self.dtype)
         self._gradient_unit = self._unit * self.movable
         self._read_goal()
 

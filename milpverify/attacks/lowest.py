@@ -8,11 +8,11 @@ from milpverify.attacks.incumbent import ball_of
 from milpverify.attacks.landscape import Landscape
 from milpverify.attacks.polish import polish
 
-LANES, SAMPLES = 24, 512
+LANES, SAMPLES = 24, 1024
 # The share of the lanes that each stage carries on, and the rates of its steps.
 STAGES = ((1.0, np.geomspace(0.6, 0.25, 5)), (0.3, np.geomspace(0.25, 0.02, 16)))
 # A descent that leaves less than this share of the margin is worth the linear programs of a polish.
-# With few inputs those are cheap, and descents settle less well.
+# With few inputs those are cheap, and descents settle less well. Later turns are less choosy.
 NEAR_MISS, NEAR_MISS_OF_FEW = 0.01, 0.05
 
 
@@ -36,6 +36,6 @@ def lower_margin(land: Landscape, turn: int) -> Floats | None:
                     return witness
     (step,), (aim,), (margin,) = lanes.best(1)
     near = NEAR_MISS_OF_FEW if land.has_few_inputs else NEAR_MISS
-    if land.expired or not margin < near * (1 + turn % 4) * land.distances[aim]:
+    if land.expired or not margin < near * 3 ** (turn % 4) * land.distances[aim]:
         return None
     return polish(land.problem, None, land.point(step), land.problem.goal[aim], land.deadline)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from milpverify.arrays import Floats
 from milpverify.attacks.descent import FAR, approach, corner_of, retreat, wander
 from milpverify.attacks.incumbent import Incumbent
 from milpverify.attacks.landscape import Landscape, Lanes
@@ -42,14 +43,20 @@ class NearestSearch:
             seen = seen.join(lanes)
         lanes = lanes.best(1)
         if lanes.scores[0] < best.value * (1 + ESTIMATE_ERROR):
-            self.polish(lanes)
+            self._polish(lanes)
         if best.witness is None:
-            self.polish(starts.take(land.read(starts.steps, starts.aims).worst <= 0).take(slice(2)))
+            self._polish(starts.take(land.read(starts.steps, starts.aims).worst <= 0).take(slice(2)))
         seen = seen.best()
         self.pool = seen.take(np.sort(np.unique(seen.aims, return_index=True)[1]))
         self._turns += 1
 
-    def polish(self, lanes: Lanes) -> None:
+    def adopt(self, witness: Floats | None) -> None:
+        """Take a witness that another search found, and polish it."""
+        if witness is not None:
+            self.best.offer(witness)
+            self._polish(self.land.aim(self.land.step(witness)[None]))
+
+    def _polish(self, lanes: Lanes) -> None:
         for step, aim in zip(lanes.steps, lanes.aims.tolist(), strict=True):
             self.best.polish(self.norm, step, aim, self.land.movable)
 
@@ -59,12 +66,15 @@ class NearestSearch:
         close = pool.take(np.zeros(self._count // 3, int))
         noise = land.noise(len(close.aims))
         spread = size("l2", close.steps) / size("l2", noise) * random.uniform(0.3, 3, len(noise))
-        steps = close.steps * random.random((len(noise), 1)) + noise * spread[:, None]
+        steps: Floats = close.steps * random.random((len(noise), 1)) + noise * spread[:, None]
         close = close._replace(steps=land.clip(steps.astype(land.dtype)))
         count, tolerance = self._count - len(close.aims), 0.2 * (1 + self._turns % 3)
         behind = np.minimum(np.nan_to_num(pool.scores / pool.scores[0], nan=1.0) - 1, 1.0)
         shares = np.exp(-behind / tolerance).cumsum()
         far = pool.take(np.searchsorted(shares, (np.arange(count) + random.random()) / count * shares[-1]))
+        if norm == "l1" and self._turns % 2 == 0:
+            # Corners of an L1 ball try only the steepest few inputs, so they explore little.
+            norm = "l2"
         radii = (size(norm, pool.steps[:1] + land.head_start) * random.uniform(1, 1.8, count)).astype(
             land.dtype
         )

@@ -15,7 +15,7 @@ from milpverify.solvers.model import Model, Term
 # Steps are of size one, so HiGHS's own 1e-7 would be felt in a margin of a few float32 roundings.
 FEASIBILITY = 1e-9
 # No program goes deeper into the goal than this many steps, which keeps it bounded.
-DEEPEST = 0.1
+DEEPEST = 1.0
 
 
 class Optimum(NamedTuple):

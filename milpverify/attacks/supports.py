@@ -92,14 +92,21 @@ class SupportSearch:
     def grow(self, lanes: Lanes) -> None:
         """Beam search: add the inputs that lower the margin most, until some step crosses."""
         land, width = self.land, self.land.afford(BEAM, 4)
+        # Every other lane looks through a haze, so each start is taken twice.
+        lanes = lanes.take(np.arange(len(lanes.aims)).repeat(2))
         last = lanes = lanes._replace(scores=np.ones(len(lanes.aims)))
         while not land.expired and (spare := self._most - self._counts(lanes).min()) > 0:
-            moves, slope = self._moves(lanes)
+            moves, slope = self._moves(
+                lanes, land.haze(len(lanes.aims)) * (np.arange(len(lanes.aims)) % 2 > 0)
+            )
             gains = np.abs(moves) * slope
             order = np.argsort(-gains, axis=1)
             # Far from the boundary, several inputs join at once.
             needed = (gains[0, order[0]].cumsum() < lanes.scores[0] * land.distances[lanes.aims[0]]).sum()
-            sure, each = min(needed, spare) // 6, np.arange(len(order))[:, None]
+            sure, each = (
+                min(needed, spare, 2 * self._counts(lanes).min()) // 6,
+                np.arange(len(order))[:, None],
+            )
             steps = lanes.steps.copy()
             steps[each, order[:, :sure]] += moves[each, order[:, :sure]]
             tried = order[:, sure : sure + BRANCHES]
@@ -154,7 +161,8 @@ class SupportSearch:
         fewest, best = counts[totals < inf].min(), counts[totals.argmin()]
         # The larger the norm's part of the cost, the more inputs it may pay to add.
         most = best + 1 + int(min(totals.min() - best, 4 * best) / 4) if self.cost.norm else fewest - 1
-        return max(fewest - 1, best - 2 if self.cost.norm else 1, 1), max(min(most, self._most), 1)
+        least = fewest - 1 - fewest // 6 if best <= fewest + 1 or not self.cost.norm else best - 2
+        return max(least, 1), max(min(most, self._most), 1)
 
     def swap(self) -> None:
         """One round of mutants: each drops a few inputs at random and takes on the most promising."""
@@ -202,4 +210,9 @@ class SupportSearch:
             step = self.pool.steps[lane]
             if self.cost.norm is None:
                 self.best.offer(self.land.accept(step))
-            self.best.polish(self.norm, step, int(self.pool.aims[lane]), self._supports(step))
+            support = self._supports(step)
+            if not self.cost.count:
+                # Inputs cost nothing up to the limit, so the steepest of the others join.
+                slope = self._moves(self.pool.take(slice(lane, lane + 1)))[1]
+                support = top(np.where(support, inf, slope), np.array([self._most]))[0]
+            self.best.polish(self.norm, step, int(self.pool.aims[lane]), support)

@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.attacks.cell import Cell, Frame, Rows, pattern_at, unit_rows
+from milpverify.attacks.descent import approach
+from milpverify.attacks.landscape import Landscape, Lanes
 from milpverify.attacks.linear import cheapest_move, dot, room_against, size
 from milpverify.attacks.programs import FEASIBILITY, program_for
 from milpverify.problem import Problem
@@ -18,10 +21,13 @@ from milpverify.regions import Cost, Norm
 FIRST_WALLS, MORE_WALLS = 12, 32
 # Crossing walls stops once it gains less than this share, a hundredth of the default gap.
 PROGRESS = 1e-6
+# After this many crossings, or in a cell without violations, steps at these rates get on faster.
+PATIENCE, GLIDE = 3, np.geomspace(0.4, 0.02, 24)
 # Walls beyond which the margin falls faster that are weighed at a time, and how often one is leapt.
 RIDGES, LEAPS = 12, 4
-# Tangents that may stand in for a ball that is not the objective's.
-TANGENTS = 60
+# Tangents stand in for a ball that is not the objective's. They converge only in few dimensions, so
+# their number times that of the inputs is held to this.
+TANGENT_WORK = 400
 # By how much, as a share of the step, a witness may have to overshoot the boundary to replay.
 NUDGES = (0.0, 5e-7, 2e-6, 6e-6, 1.5e-5, 4e-5, 1e-4, 1e-3, 1e-2)
 
@@ -35,6 +41,14 @@ class Stop(NamedTuple):
     rows: Rows
     pressure: Floats
     binding: Ints
+    final: bool
+
+
+def _better(stop: Stop | None, other: Stop | None) -> Stop | None:
+    """The other one, if it makes real progress."""
+    if stop is None or other is None:
+        return stop or other
+    return other if other.value < stop.value - PROGRESS * abs(stop.value) else stop
 
 
 class Walk:
@@ -56,66 +70,89 @@ class Walk:
         self.start, origin = base.copy(), base.copy()
         self.start[free], origin[free] = np.clip(start, region.low, region.high)[free], region.centre[free]
         self._forced = np.abs(region.weights * (origin - region.centre))
-        self._scale = (
-            float(Cost(False, "linf" if norm == "linf" else "l2").of(region, self.start)) or self._guess()
-        )
+        self._scale = self._step_size()
         self.frame = Frame(origin, free, self._scale / region.weights[free])
         self._low, self._high = self.frame.coordinates(region.low), self.frame.coordinates(region.high)
+        radii: dict[Norm, float] = {
+            "l2": max(region.l2**2 - self._forced @ self._forced, 0.0) ** 0.5,
+            "l1": region.l1 - self._forced.sum(),
+        }
+        self._balls = {ball: radius / self._scale for ball, radius in radii.items() if radius < np.inf}
 
-    def _guess(self) -> float:
-        """The size of a step, for a start at the centre: the distance to the linearised boundary."""
+    def _step_size(self) -> float:
+        """The start's own, or for a start at the centre the distance to the linearised boundary."""
         region, circuit = self.problem.region, self.problem.circuit
+        own = float(Cost(False, "linf" if self.norm == "linf" else "l2").of(region, self.start))
+        if own > 1e-6 * np.abs(region.weights * region.centre).max(initial=1.0):
+            return own
         frame = Frame(self.start, np.arange(circuit.inputs), 1 / region.weights)
         limits = Cell(circuit, frame, pattern_at(circuit, self.start)).goal(self.conjunction).limits
         widest = (region.weights * (region.high - region.low)).max()
-        return float(min(-limits.min(initial=0.0), widest)) or 1.0
+        return max(own, float(min(-limits.min(initial=0.0), widest))) or 1.0
 
     def optimum(self, crossings: int) -> Stop | None:
-        stop = self._settle(
-            self.frame.coordinates(self.start), pattern_at(self.problem.circuit, self.start), crossings
-        )
+        """The optimum of the start's cell, then of better cells across its walls and over its ridges."""
+        norm, u = self.norm, self.frame.coordinates(self.start)
+        if norm is None:
+            return self._cross(None, self._solve(None, self._cell_at(u), u), crossings)
+        stop = self._cross(norm, self._solve(norm, self._cell_at(u), u), min(crossings, PATIENCE))
+        if crossings and (stop is None or not stop.final):
+            stop = self._cross(norm, _better(stop, self._settle(norm, self._glide(norm, stop))), crossings)
         for _ in range(min(crossings, LEAPS)):
-            if stop is None or self.norm is None or (u := self._over_ridge(self.norm, stop)) is None:
+            # Ridges are judged by multipliers, which a point that was drawn into a ball does not have.
+            if (
+                stop is None
+                or set(self._balls) - {norm[:2]}
+                or (beyond := self._over_ridge(norm, stop)) is None
+            ):
                 break
-            active = pattern_at(self.problem.circuit, self.frame.point(u))
-            beyond = self._settle(u, active, crossings, must_violate=True)
-            if beyond is None or beyond.value >= stop.value * (1 - PROGRESS):
+            landed = self._cross(norm, self._solve(norm, self._cell_at(beyond), beyond), PATIENCE)
+            if _better(stop, landed) is stop:
                 break
-            stop = beyond
+            stop = self._cross(norm, landed, crossings)
         return stop
 
-    def _settle(self, near: Floats, active: Bools, crossings: int, must_violate: bool = False) -> Stop | None:
-        """A local optimum. If the cell holds no violation, the margin is lowered first."""
-        cell = Cell(self.problem.circuit, self.frame, active)
-        stop = self._solve(self.norm, cell, near)
-        if stop is None and self.norm is not None and not must_violate:
-            stop = self._cross(None, self._solve(None, cell, near), crossings)
-            if stop is None or stop.value > FEASIBILITY:
-                return None
-            stop = self._solve(self.norm, stop.cell, stop.u)
-        return self._cross(self.norm, stop, crossings)
+    def _cell_at(self, u: Floats) -> Cell:
+        circuit = self.problem.circuit
+        return Cell(circuit, self.frame, pattern_at(circuit, self.frame.point(u)))
+
+    def _glide(self, norm: Norm, stop: Stop | None) -> Floats:
+        """First-order steps, which cross many walls for the price of one program."""
+        land = Landscape(replace(self.problem, goal=(self.conjunction,)), self.deadline)
+        step = land.step(self.start if stop is None else self.frame.point(stop.u))
+        support = np.isin(np.arange(len(step)), self.frame.free)
+        lanes = approach(land, norm, Lanes(step[None], np.zeros(1, int), np.zeros(1)), GLIDE, support[None])
+        return self.frame.coordinates(land.point(lanes.steps[0]))
+
+    def _settle(self, norm: Norm, u: Floats) -> Stop | None:
+        """The optimum of the cell of u or, if that holds no violation, of one where the margin is lower."""
+        cell = self._cell_at(u)
+        if stop := self._solve(norm, cell, u):
+            return stop
+        stop = self._cross(None, self._solve(None, cell, u), PATIENCE)
+        return self._solve(norm, stop.cell, stop.u) if stop and stop.value <= FEASIBILITY else None
 
     def _cross(self, norm: Norm | None, stop: Stop | None, crossings: int) -> Stop | None:
+        """Flip the ReLUs that hold the optimum back, for as long as that pays."""
         for _ in range(crossings):
-            if stop is None or not stop.binding.size or (norm is None and stop.value < -NUDGES[-3]):
+            if stop is None or stop.final:
                 break
             active = stop.cell.active.copy()
             active[stop.binding] ^= True
-            across = self._solve(norm, Cell(self.problem.circuit, self.frame, active), stop.u)
-            if across is None or across.value >= stop.value:
-                break
-            gain, stop = stop.value - across.value, across
-            if gain < PROGRESS * (stop.value if norm else 1.0):
-                break
+            across = _better(stop, self._solve(norm, Cell(self.problem.circuit, self.frame, active), stop.u))
+            stop = stop._replace(final=True) if across is stop else across
         return stop
 
-    def _solve(self, norm: Norm | None, cell: Cell, near: Floats, depth: float = 0.0) -> Stop | None:
-        """The cell's optimum among points at least `depth` inside the goal."""
+    def _solve(
+        self, norm: Norm | None, cell: Cell, near: Floats, depth: float = 0.0, cap: float | None = None
+    ) -> Stop | None:
+        """The cell's optimum at `depth` inside the goal. A `cap` on each input replaces the balls."""
         if time.monotonic() >= self.deadline:
             return None
         goal = cell.goal(self.conjunction)
         rows = goal._replace(limits=goal.limits - depth * goal.matrix.any(axis=1))
-        program = program_for(norm, rows, self._low, self._high, self._forced.max() / self._scale)
+        low, high = np.maximum(self._low, -(cap or np.inf)), np.minimum(self._high, cap or np.inf)
+        program = program_for(norm, rows, low, high, self._forced.max() / self._scale)
         # What each row of the program stands for: a wall, or 0 for the rest.
         known: Ints = np.zeros(len(goal.limits), int)
         walls = cell.beyond(near, -1e-6, len(near), known, FIRST_WALLS)
@@ -129,11 +166,13 @@ class Walk:
             if found is None:
                 return None
             walls = cell.beyond(found.u, FEASIBILITY, MORE_WALLS, known)
-            spent = (known == 0).sum() - len(goal.limits)
-            cuts = list(self._tangents(norm, found.u)) if spent < TANGENTS else []
-            if not walls.size and not cuts:
+            cuts = self._tangents(norm, found.u) if cap is None else []
+            spent = (known == 0).sum() - len(goal.limits) >= TANGENT_WORK / len(near)
+            if not walls.size and (spent or not cuts):
                 binding = known[(found.pressure > FEASIBILITY) & (known > 0)]
-                return Stop(cell, found.u, found.value, rows, found.pressure, binding)
+                stop = Stop(cell, found.u, found.value, rows, found.pressure, binding, not binding.size)
+                return self._drawn_in(norm, stop, depth) if cuts else stop
+            cuts = [] if spent else cuts
 
     def _over_ridge(self, norm: Norm, stop: Stop) -> Floats | None:
         """Where the optimum would move if one more wall were crossed, if that promises to be cheaper.
@@ -154,15 +193,36 @@ class Walk:
         values = np.where(dot(slope, room) >= need, size(norm, points), np.inf)
         return points[values.argmin()] if values.min() < stop.value * (1 - 10 * PROGRESS) else None
 
-    def _tangents(self, norm: Norm | None, u: Floats) -> Iterator[Rows]:
-        """Rows that cut u off from the region's balls, if it is outside. They aim slightly inside."""
-        region, length = self.problem.region, np.linalg.norm(u)
-        l1 = (region.l1 - self._forced.sum()) / self._scale
-        l2 = max(region.l2**2 - self._forced @ self._forced, 0.0) ** 0.5 / self._scale
-        if norm != "l1" and np.abs(u).sum() > l1:
-            yield unit_rows(np.sign(u)[None], np.array([l1 * (1 - PROGRESS)]))
-        if norm not in ("l2", "l2sq") and length > l2:
-            yield unit_rows(u[None], np.array([length * l2 * (1 - PROGRESS)]))
+    def _tangents(self, norm: Norm | None, u: Floats) -> list[Rows]:
+        """Rows that cut u off from the balls that it is outside. They aim slightly inside."""
+        return [
+            unit_rows(normal[None], np.array([radius * (1 - PROGRESS)]))
+            for ball, radius in self._balls.items()
+            for normal in [np.sign(u) if ball == "l1" else u / np.linalg.norm(u)]
+            if not (norm and norm.startswith(ball)) and normal @ u > radius
+        ]
+
+    def _drawn_in(self, norm: Norm | None, stop: Stop, depth: float) -> Stop | None:
+        """A good point inside the balls, where tangents have not reached them.
+
+        The ball's own norm is minimised with a cap on each input, which is bisected. Under L-infinity
+        that converges to the optimum. The rest of the way to the stop is along a straight line.
+        """
+        ball: Norm = "l2" if "l2" in self._balls and norm not in ("l2", "l2sq") else "l1"
+        inner = self._solve(ball, stop.cell, stop.u, depth, np.inf)
+        if norm is None or inner is None or inner.value > self._balls[ball]:
+            return None
+        low, high = np.abs(stop.u).max(), np.abs(inner.u).max()
+        while high > 1.02 * low > 0:
+            cap = (low * high) ** 0.5
+            capped = self._solve(ball, stop.cell, inner.u, depth, cap)
+            if capped and capped.value <= self._balls[ball]:
+                inner, high = capped, cap
+            else:
+                low = cap
+        way = inner.u + np.linspace(1, 0, 257)[:, None] * (stop.u - inner.u)
+        way = way[np.all([size(ball, way) <= radius for ball, radius in self._balls.items()], axis=0)]
+        return inner._replace(u=way[0], value=float(size(norm, way[:1])[0])) if len(way) else None
 
     def witness(self, stop: Stop) -> Floats | None:
         """The first point that replays, of ones ever further past the boundary."""
