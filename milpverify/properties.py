@@ -5,7 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from milpverify.arrays import Bools, Floats
+from milpverify.arrays import Bools, Floats, Ints
+from milpverify.network.circuit import Circuit
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,3 +42,19 @@ class Case:
     low: Floats
     high: Floats
     goal: Goal
+
+
+def margin_circuit(circuit: Circuit, goal: Goal) -> tuple[Circuit, Ints, Bools]:
+    """The circuit whose outputs are all of the goal's margins, where each conjunction's begin and end,
+    and which are strict. A conjunction without conditions gets the margin -1.
+    """
+    edges = np.cumsum([0, *(max(len(conjunction.offset), 1) for conjunction in goal)])
+    outputs, offset = np.zeros((edges[-1], circuit.outputs)), np.full(edges[-1], -1.0)
+    strict = np.zeros(edges[-1], bool)
+    inputs = np.zeros((edges[-1], circuit.inputs)) if any(c.inputs is not None for c in goal) else None
+    for conjunction, start in zip(goal, edges, strict=False):
+        rows = slice(start, start + len(conjunction.offset))
+        outputs[rows], offset[rows], strict[rows] = conjunction.outputs, conjunction.offset, conjunction.strict
+        if inputs is not None and conjunction.inputs is not None:
+            inputs[rows] = conjunction.inputs
+    return circuit.with_outputs(outputs, offset, inputs), edges, strict

@@ -12,11 +12,10 @@ import math
 
 from milpverify.arrays import Floats
 from milpverify.bounds.lanes import Vector, every, load, spread, store, where
-from milpverify.bounds.program import BALLS, Program, Sheet
+from milpverify.bounds.program import BALLS, PRICE, Program, Sheet
 from milpverify.jit import inner
 
 TINY = 1e-30  # positive in float32, and far below any step that matters
-PRICE = 1  # the row of `scratch` that carries the price from one call to the next
 
 
 @inner

@@ -1,5 +1,6 @@
 """A cell: the points of a region, with some phases fixed, that meet one conjunction."""
 
+import time
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -21,6 +22,7 @@ SHARE = 0.55  # of the unstable neurons' bounds, those that matter most
 MOST_TARGETS = 16 * LANES
 FIRST_MARGIN_WEIGHT = 0.2  # of the margin in a new target's Lagrangian, where all ranges are near 1
 FEEDBACK = 15  # times the margin's own gap, at most, is blamed on other neurons' bounds; the sum may diverge
+STACK_BYTES = 100e6  # of multipliers that waiting cells may keep; deeper ones start afresh
 SHRINK = 0.75  # the program is rebuilt when this share of its open variables is left
 
 
@@ -46,7 +48,7 @@ class Cell:
     saved: Floats
     influence: Floats
     open_at_rebuild: int
-    share: float = 1.0
+    depth: int = 0
     point: Floats = field(default_factory=lambda: np.empty(0))
 
     @classmethod
@@ -91,12 +93,15 @@ class Cell:
         for start, stop in parts:
             child = replace(self, low=self.low.copy(), high=self.high.copy(), saved=self.saved.copy())
             child.low[variable], child.high[variable] = start, stop
-            child.share = self.share / len(parts)
+            child.depth += 1
             if variable >= inputs:
                 child.saved[:, variable - inputs] = 0
                 child.split = self.split.copy()
                 child.split[self.view.origin[variable]] = True
             children.append(child)
+        if self.saved.nbytes * self.depth > STACK_BYTES:
+            for waiting in children[:-1]:
+                waiting.targets, waiting.saved = waiting.targets[-1:], waiting.saved[-1:].copy()
         return children
 
     def complete(self) -> bool:
@@ -112,13 +117,13 @@ class Cell:
         score = (self.influence + 1e-9) * (self.high - self.low) ** 0.7 * self._gaps() ** 0.3
         return int(np.where(self.unstable, np.nan_to_num(score), -1).argmax())
 
-    def tighten(self, radii: Floats, rounds: int) -> bool:
+    def tighten(self, radii: Floats, rounds: int, deadline: float = np.inf) -> bool:
         """Condition the bounds on the violation until they stall. False if the cell is empty.
 
         Without rounds only the margin is bounded.
         """
-        if not (self.low <= self.high).all():
-            return not (self.low > self.high).any()
+        if (self.low > self.high).any():
+            return False
         if self._open() < SHRINK * self.open_at_rebuild and len(self.influence):
             self._rebuild()
         sheet = self.view.sheet(self.low, self.high)
@@ -130,10 +135,10 @@ class Cell:
             return False
         for _ in range(rounds):
             influence, before = self.influence, self._gaps()
-            weights, steps = self._aim(radii)
+            weights, steps = self._aim()
             if not self._sweep(radii, steps, weights):
                 return False
-            if not influence @ self._gaps() < (1 - STALL) * (influence @ before):
+            if not influence @ self._gaps() < (1 - STALL) * (influence @ before) or time.monotonic() > deadline:
                 break
         return True
 
@@ -156,7 +161,7 @@ class Cell:
         self.point = self.inputs_of(sheet.value[: program.inputs, LANES - 1], view)
         return feasible
 
-    def _aim(self, radii: Floats) -> tuple[Floats, int]:
+    def _aim(self) -> tuple[Floats, int]:
         """Choose the round's targets. Returns how much each matters to the margin, and the steps due."""
         program, unstable = self.view.program, self.unstable
         inputs, neurons = program.inputs, np.flatnonzero(unstable)
@@ -169,9 +174,6 @@ class Cell:
         total = weights[chosen] @ width[chosen]
         weights = weights[chosen] * (min(1, -FEEDBACK * self.low[-1] / total) if total > 0 else 0)
         targets = 2 * neurons[chosen // 2] + chosen % 2
-        if radii[0] < np.inf:
-            ends = np.flatnonzero(np.array([self.low[:inputs] < 0, self.high[:inputs] > 0]).T)
-            targets, weights = np.concatenate([ends, targets]), np.concatenate([0.0 * ends, weights])
         targets = np.append(targets, 2 * self.view.size - 2)
         place = np.searchsorted(self.targets, targets)
         new = self.targets[place] != targets
@@ -179,8 +181,7 @@ class Cell:
         if new.any():
             self.saved[new, :-BALLS] *= np.where(unstable[inputs:], 1, FIRST_MARGIN_WEIGHT)
             self.saved[new, -BALLS - 1] = FIRST_MARGIN_WEIGHT
-            own = new & (targets >= 2 * inputs)
-            self.saved[own, targets[own] // 2 - inputs] = 0
+            self.saved[new, targets[new] // 2 - inputs] = 0
         return np.append(weights, 1.0), COLD_STEPS if 2 * new.sum() > len(new) else WARM_STEPS
 
     def _rebuild(self) -> None:

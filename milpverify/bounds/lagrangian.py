@@ -16,7 +16,7 @@ import math
 from milpverify.arrays import Floats, Ints
 from milpverify.bounds.balls import minimum
 from milpverify.bounds.lanes import Vector, every, load, spread, store, where
-from milpverify.bounds.program import BALLS, Matrix, Program, Sheet, Workspace
+from milpverify.bounds.program import BALLS, PRICE, Matrix, Program, Sheet, Workspace
 from milpverify.jit import inner
 
 Span = tuple[int, int]
@@ -217,5 +217,5 @@ def ascend(
             store(exact.multiplier, v, load(moments.best, v))
     for v in range(size, size + BALLS):
         store(exact.multiplier, v, load(sheet.multiplier, v))
-    store(exact.scratch, 1, load(sheet.scratch, 1))
+    store(exact.scratch, PRICE, load(sheet.scratch, PRICE))
     return best

@@ -11,6 +11,8 @@ from milpverify.jit import kernel
 
 BLOCK = 4
 BALLS = 3  # L0, L1 and squared L2, in that order
+# Rows of a sheet's `scratch`: each lane's bound, the price of its balls, and its weight in a sum.
+RESULT, PRICE, WEIGHT = range(3)
 
 
 class Matrix(NamedTuple):

@@ -9,12 +9,13 @@ import numpy as np
 from milpverify.arrays import Bools, Floats
 from milpverify.bounds import sweeps
 from milpverify.bounds.lanes import LANES
-from milpverify.bounds.program import workspace
+from milpverify.bounds.program import BALLS, workspace
 from milpverify.bounds.relaxation import Frame, Relaxation, relax
 from milpverify.network.circuit import Circuit
 from milpverify.regions import Region
 
 METHODS = ("interval", "deeppoly", "crown")
+NO_BALLS = np.full(BALLS, inf)
 SLOPE_STEPS = 20
 SLOPE_RATES = np.array([0.4, 0.0, 0.0, 0.6, 0.2, 0, 0, 0], np.float32)
 
@@ -44,10 +45,8 @@ def tighten(
         sweeps.propagate(
             program, relaxation.fast, work, radii, steps, SLOPE_RATES, span, True, wanted, targets
         )
-    else:
-        if method != "interval":
-            return Bounds(sheet.low[: relaxation.size, 0].copy(), sheet.high[: relaxation.size, 0].copy())
-    sweeps.intervals(program, sheet)
+    if method == "interval" or time.monotonic() > deadline:
+        sweeps.intervals(program, sheet)
     return Bounds(sheet.low[: relaxation.size, 0].copy(), sheet.high[: relaxation.size, 0].copy())
 
 
@@ -63,3 +62,10 @@ def neuron_bounds(
         bounds = tighten(relaxation, bounds, frame.radii(region), name, wanted, deadline)
         wanted = np.arange(relaxation.size) >= relaxation.size - circuit.outputs
     return Bounds(bounds.low[circuit.inputs :], bounds.high[circuit.inputs :])
+
+
+def interval_floor(circuit: Circuit, region: Region) -> Floats:
+    """Lower bounds on the outputs by intervals alone, which keep exact zeros and cope with an endless box."""
+    relaxation = relax(circuit)
+    bounds = unbounded(relaxation, region.low, region.high)
+    return tighten(relaxation, bounds, NO_BALLS, "interval", np.empty(0, bool)).low[-circuit.outputs :]

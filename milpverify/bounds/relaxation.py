@@ -151,10 +151,7 @@ class Frame:
 
     @classmethod
     def of(cls, region: Region) -> "Frame":
-        if region.is_box and not ((region.low <= region.centre) & (region.centre <= region.high)).all():
-            shift = np.clip(0, region.low, region.high)
-        else:
-            shift = region.centre
+        shift = region.centre
         extent = (np.maximum(region.high - shift, shift - region.low) * region.weights).max(initial=0)
         size = float(np.ldexp(1.0, np.frexp(extent)[1]))
         return cls(shift, size / region.weights, size)

@@ -3,15 +3,13 @@
 import math
 
 from milpverify.arrays import Bools, Floats, Ints
-from milpverify.bounds.balls import TINY
 from milpverify.bounds.intervals import narrow
 from milpverify.bounds.lagrangian import Span, ascend, certify, clear, select, substitute
 from milpverify.bounds.lanes import LANES, load, store, where
-from milpverify.bounds.program import BALLS, Program, Sheet, Workspace
+from milpverify.bounds.program import BALLS, RESULT, WEIGHT, Program, Sheet, Workspace
 from milpverify.jit import inner, inplace
 
 STRICT = 1e-200  # stands for "above zero"; every allowance dwarfs it
-RESULT = 0  # the row of `scratch` that holds a tile's bounds
 
 
 @inner
@@ -142,7 +140,7 @@ def condition(
 
     The sheet holds `low` and `high` in every lane. Each target resumes from its row of `saved`.
     A lower bound of a ReLU matters only below 0, so its lane may assume that phase, and likewise an
-    upper bound; under an L0 ball an input's lane may assume that it changes.
+    upper bound.
     `influence` gains, for each neuron, the targets' weighted coefficients on its chord.
     """
     sheet, size = work.exact, len(program.bias)
@@ -156,17 +154,13 @@ def condition(
             for column in range(program.inputs, size + BALLS):
                 sheet.multiplier[column, lane] = saved[row, column - program.inputs]
             sheet.cost[v, lane] = 1 - 2 * upper
-            sheet.scratch[2, lane] = weight[row] if lane < count else 0
-            edge = TINY if v < program.inputs else 0.0
-            if program.relu[v] or (v < program.inputs and radii[0] < math.inf):
-                if upper and low[v] < edge < high[v]:
-                    sheet.low[v, lane] = edge
-                elif not upper and low[v] < -edge < high[v]:
-                    sheet.high[v, lane] = -edge
+            sheet.scratch[WEIGHT, lane] = weight[row] if lane < count else 0
+            if program.relu[v] and low[v] < 0 < high[v]:
+                (sheet.low if upper else sheet.high)[v, lane] = 0
         _solve(program, fast, work, blocks, radii, steps, rates, (0, 0))
         for v in range(program.inputs, size):
             store(
-                influence, v, load(influence, v) - min(load(sheet.coefficient, v), 0) * load(sheet.scratch, 2)
+                influence, v, load(influence, v) - min(load(sheet.coefficient, v), 0) * load(sheet.scratch, WEIGHT)
             )
         for lane in range(count):
             for column in range(program.inputs, size + BALLS):
@@ -176,10 +170,6 @@ def condition(
             bound, was_unstable = sheet.scratch[RESULT, lane], low[v] < 0 < high[v]
             if program.relu[v] and (sheet.low[v, lane] == 0 if upper else sheet.high[v, lane] == 0):
                 bound = min(bound, STRICT)
-            elif v < program.inputs and (
-                sheet.low[v, lane] == TINY if upper else sheet.high[v, lane] == -TINY
-            ):
-                bound = min(bound, 0.0)
             if upper:
                 high[v] = min(high[v], -bound)
             else:
@@ -219,8 +209,8 @@ def absorb(
             work.marks[program.block_of[kept[start + lane]]] = True
         blocks = select(program, work)
         total, allowance = substitute(program, sheet, work.order, blocks)
-        store(sheet.scratch, 0, total)
-        store(sheet.scratch, 1, allowance)
+        store(sheet.scratch, RESULT, total)
+        store(sheet.scratch, WEIGHT, allowance)
         clear(program, sheet, work.order, blocks)
         for lane in range(lanes):
             for position in range(blocks):
@@ -231,5 +221,5 @@ def absorb(
                         columns[count], weights[count] = column_of[v], sheet.coefficient[v, lane]
                         count += 1
             starts[start + lane + 1] = count
-            bias[start + lane], error[start + lane] = sheet.scratch[0, lane], sheet.scratch[1, lane]
+            bias[start + lane], error[start + lane] = sheet.scratch[RESULT, lane], sheet.scratch[WEIGHT, lane]
     return True

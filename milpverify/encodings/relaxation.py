@@ -11,11 +11,12 @@ from milpverify.solvers.model import Model
 WIDEN = 1 + 1e-14  # covers the rounding of a row's own coefficients
 
 
-def encode_cell(relaxation: Relaxation, low: Floats, high: Floats, radii: Floats) -> Model:
+def encode_cell(relaxation: Relaxation, low: Floats, high: Floats, radii: Floats, binaries: bool = False) -> Model:
     """Minimise the largest margin t, so that a proved bound above 0 empties the cell.
 
         z = weights @ values + bias,   low <= z <= high,   margin <= t
         y >= z,   y >= 0,   y * (high - low) <= high * (z - low)     for an unstable ReLU
+        y <= high * on,   y <= z - low * (1 - on)                    with `binaries`
         sum |d| <= l1,   sum (d+ / high + d- / -low) <= l0           for the balls
 
     The first variables are the inputs. The L2 ball is left to the caller, to be cut in.
@@ -39,6 +40,10 @@ def encode_cell(relaxation: Relaxation, low: Floats, high: Floats, radii: Floats
             [(y, above - below), (z[unstable], -above)],
             high=-above * below + (WIDEN - 1) * above * (above - below),
         )
+    if len(unstable) and binaries:
+        on = model.add_binaries(len(unstable))
+        model.add_rows([(y, 1.0), (on, -above)], high=0.0)
+        model.add_rows([(y, 1.0), (z[unstable], -1.0), (on, -below)], high=-below)
     worst = model.add_variables(1, low[margins].min(), top[margins].max(), cost=1.0)
     model.add_rows([(z[margins], 1.0), (worst, -1.0)], high=0.0)
     if min(radii[:2]) < inf:

@@ -10,15 +10,15 @@ import numpy as np
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.bounds import sweeps
 from milpverify.bounds.lanes import LANES
-from milpverify.bounds.program import BALLS, workspace
-from milpverify.bounds.propagate import SLOPE_RATES, Bounds, unbounded
+from milpverify.bounds.program import RESULT, workspace
+from milpverify.bounds.propagate import NO_BALLS, SLOPE_RATES, Bounds, unbounded
 from milpverify.bounds.relaxation import Relaxation, relax
 from milpverify.network.circuit import Circuit
-from milpverify.properties import Goal
+from milpverify.properties import Goal, margin_circuit
 
 MARGIN_STEPS = 6
 MARGIN_RATES = np.array([0.4, 0.0, 0.3, 0.5, 0.3, 0, 0, 0], np.float32)
-NO_BALLS = np.full(BALLS, inf)
+PULL = 0.3  # the margin's say in which input is halved, beside the unstable neurons'
 
 
 class BoxBounds(NamedTuple):
@@ -30,26 +30,6 @@ class BoxBounds(NamedTuple):
     influence: Floats
     point: Floats
     rest: Bounds
-
-
-def margin_circuit(circuit: Circuit, goal: Goal) -> tuple[Circuit, Ints]:
-    """The circuit whose outputs are all of the goal's margins, and where each conjunction's begin and end.
-
-    A conjunction without conditions gets the margin -1.
-    """
-    counts = np.array([len(c.offset) for c in goal])
-    edges = np.r_[0, np.cumsum(counts.clip(1))]
-    real = np.repeat(counts > 0, counts.clip(1))
-    outputs, offset = np.zeros((len(real), circuit.outputs)), np.full(len(real), -1.0)
-    inputs = np.zeros((len(real), circuit.inputs)) if any(c.inputs is not None for c in goal) else None
-    for conjunction, start, count in zip(goal, edges, counts, strict=False):
-        outputs[start : start + count], offset[start : start + count] = (
-            conjunction.outputs,
-            conjunction.offset,
-        )
-        if inputs is not None and conjunction.inputs is not None:
-            inputs[start : start + count] = conjunction.inputs
-    return circuit.with_outputs(outputs, offset, inputs), edges
 
 
 def bound_tile(relaxation: Relaxation, edges: Ints, bounds: Bounds, wanted: Bools) -> BoxBounds:
@@ -73,7 +53,7 @@ def bound_tile(relaxation: Relaxation, edges: Ints, bounds: Bounds, wanted: Bool
         sheet.multiplier[margins:size], sheet.multiplier[first:last] = 0, 1 / (last - first)
         steps = MARGIN_STEPS * (1 if last - first == 1 else 2)
         sweeps.refute(program, relaxation.fast, work, NO_BALLS, steps, MARGIN_RATES, (first, last))
-        bound, slope = sheet.scratch[sweeps.RESULT, :count], sheet.coefficient[:inputs, :count].T
+        bound, slope = sheet.scratch[RESULT, :count], sheet.coefficient[:inputs, :count].T
         margin[:, index] = np.where(wanted[:, index], np.fmax(bound, low[:, first:last].max(axis=1)), inf)
         still = ~(margin[:, index, None] > 0)
         # The bound rises by |slope| per unit of distance from the worst corner, and must stay <= 0.
@@ -89,20 +69,19 @@ def bound_tile(relaxation: Relaxation, edges: Ints, bounds: Bounds, wanted: Bool
         worst = np.fmin(worst, margin[:, index])
     low[:, :inputs], high[:, :inputs] = hull
     left = np.nan_to_num((hull.high - hull.low).clip(0) / width)
-    return BoxBounds(margin, np.nan_to_num(left * MIX(smear, pull)), point, Bounds(low, high))
+    return BoxBounds(margin, np.nan_to_num(left * (_shares(smear) + PULL * _shares(pull))), point, Bounds(low, high))
 
 
-def MIX(smear, pull):
-    return smear / (smear.sum(axis=1, keepdims=True) + 1e-300) + 0.3 * pull / (
-        pull.sum(axis=1, keepdims=True) + 1e-300
-    )
+def _shares(scores: Floats) -> Floats:
+    shares: Floats = scores / (scores.sum(axis=1, keepdims=True) + 1e-300)
+    return shares
 
 
 class BoxBounder:
     """DeepPoly and optimised slopes for any number of boxes."""
 
     def __init__(self, circuit: Circuit, goal: Goal) -> None:
-        margins, self._edges = margin_circuit(circuit, goal)
+        margins, self._edges, _ = margin_circuit(circuit, goal)
         self._relaxation = relax(margins)
 
     def bound(self, lows: Floats, highs: Floats, wanted: Bools | None = None) -> BoxBounds:

@@ -1,6 +1,5 @@
 """The exact search of one region: root bounds, then conditioning and splitting for each open disjunct."""
 
-import time
 from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
@@ -10,15 +9,14 @@ import numpy as np
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.bounds.cells import ROUNDS, Cell
 from milpverify.bounds.lanes import LANES
-from milpverify.bounds.propagate import METHODS, Bounds, tighten, unbounded
-from milpverify.bounds.relaxation import Frame, relax
+from milpverify.bounds.propagate import METHODS, Bounds
 from milpverify.problem import Effort
-from milpverify.properties import Goal
 from milpverify.regions import Region
-from milpverify.search.boxes import bound_tile, margin_circuit
+from milpverify.search.boxes import bound_tile
 from milpverify.search.frontier import Frontier
 from milpverify.search.incumbent import Incumbent
-from milpverify.search.leaves import solve_relaxation
+from milpverify.search.leaves import solve_exactly, solve_relaxation
+from milpverify.search.root import Root
 
 FEW_INPUTS = 8  # up to here, splitting the inputs beats splitting the neurons
 FEW_NEURONS = 8  # from here down, a linear program is worth its time
@@ -54,20 +52,17 @@ Task = Node | Boxes | Start
 
 
 class Search:
-    """Proves that no point of `region()` meets the goal. The region may shrink as witnesses are found.
+    """Proves that no point of `region()` meets the goal. `doubt` says why a part was given up, if any was.
 
-    `doubt` says why a part of it was given up, if any was.
+    A region that `follows` the incumbent's target shrinks as the search goes, and what was proved stays so.
     """
 
-    def __init__(self, incumbent: Incumbent, goal: Goal, region: Callable[[], Region]) -> None:
-        self.incumbent, self.goal, self.region, self.settings = incumbent, goal, region, incumbent.settings
-        self.doubt = ""
-        start = region()
-        self.frame, self.is_box = Frame.of(start), start.is_box
-        self.margins, self.edges = margin_circuit(incumbent.problem.circuit, goal)
-        self.root = relax(self.margins, self.frame)
-        self.strict = np.concatenate([c.strict if len(c.strict) else [False] for c in goal])
-        self.frontier = Frontier(self._open(start), self._expand)
+    def __init__(self, incumbent: Incumbent, region: Callable[[], Region], follows: bool = False) -> None:
+        self.incumbent, self.region, self.follows = incumbent, region, follows
+        self.goal, self.settings, self.doubt = incumbent.problem.goal, incumbent.settings, ""
+        self.root = Root(incumbent.problem.circuit, self.goal, region())
+        self.frame = self.root.frame
+        self.frontier = Frontier(self._open(), self._expand)
 
     def run(self, stop: Callable[[], bool]) -> bool:
         """True once nothing is left to search."""
@@ -76,31 +71,26 @@ class Search:
     @property
     def left(self) -> float:
         """Roughly how many disjuncts' worth of work is left."""
-        return sum(task.cell.share if isinstance(task, Node) else 1.0 for task in self.frontier.items)
+        return sum(0.5**task.cell.depth if isinstance(task, Node) else 1.0 for task in self.frontier.items)
 
-    def _worst(self, bounds: Bounds) -> Floats:
-        """For each disjunct, the highest lower bound of its margins; inf if one cannot be met."""
-        low = bounds.low[-len(self.strict) :]
-        low = np.where((low > 0) | (self.strict & (low >= 0)), inf, np.nan_to_num(low, nan=-inf))
-        return np.maximum.reduceat(low, self.edges[:-1])
-
-    def _open(self, region: Region) -> list[Task]:
-        root, settings, radii = self.root, self.settings, self.frame.radii(region)
-        bounds = unbounded(root, *self.frame.box(region))
-        if (bounds.low > bounds.high).any():
-            return []
-        wanted, worst = np.zeros(root.size, bool), np.zeros(len(self.goal))
-        few = self.is_box and np.count_nonzero(region.high - region.low) <= FEW_INPUTS
-        for method in METHODS[min(1, METHODS.index(settings.bounds)) : METHODS.index(settings.bounds) + 1]:
-            wanted[-len(self.strict) :] = np.repeat(worst < inf, np.diff(self.edges))
-            bounds = tighten(root, bounds, radii, method, wanted, settings.deadline)
-            worst = self._worst(bounds)
-            if worst.min() == inf:
-                break
-        self.incumbent.count(Effort(unstable=int(root.unstable(*bounds).sum())))
-        if worst.min() < inf and few and settings.splitting:
-            return [Boxes(bounds.low[None], bounds.high[None], (worst < inf)[None], np.zeros(1))]
-        return [Start(int(index), bounds) for index in np.argsort(-worst) if worst[index] < inf]
+    def _open(self) -> list[Task]:
+        root, settings, region = self.root, self.settings, self.root.region
+        exact = settings.method not in METHODS
+        few = exact and settings.splitting and region.is_box
+        few = few and np.count_nonzero(region.high - region.low) <= FEW_INPUTS
+        if settings.bounds == "interval":
+            root.tighten("interval", settings.deadline)
+        elif not (exact and settings.bounds == "crown" and root.tighten_deep(settings.deadline)):
+            root.tighten("deeppoly", settings.deadline)
+            if exact and root.is_open:
+                self.incumbent.attack()
+            if settings.bounds == "crown" and not (few or self.incumbent.settled):
+                root.tighten("crown", settings.deadline)
+        self.incumbent.count(Effort(unstable=root.unstable))
+        worst, (low, high) = root.worst(), root.bounds
+        if few and root.is_open:
+            return [Boxes(low[None], high[None], (worst < inf)[None], np.zeros(1))]
+        return [Start(int(index), root.bounds) for index in np.argsort(-worst) if worst[index] < inf]
 
     def _expand(self, task: Task) -> list[Task]:
         self.incumbent.attack()
@@ -114,14 +104,13 @@ class Search:
             return []
 
     def _node(self, start: Start) -> Node:
-        pinned = np.zeros(self.root.size, bool)
-        pinned[-len(self.strict) :][self.edges[start.disjunct] : self.edges[start.disjunct + 1]] = True
-        base = self.root.reduced(*start.bounds, pinned, rescale=True)
+        pinned = self.root.rows_of(np.arange(len(self.goal)) == start.disjunct)
+        base = self.root.relaxation.reduced(*start.bounds, pinned, rescale=True)
         cell = Cell.root(base, Bounds(*base.carry(*start.bounds)))
         return Node(start.disjunct, cell, base.origin[: base.program.inputs])
 
     def _point(self, node: Node, step: Floats) -> Floats:
-        full = np.zeros(self.margins.inputs)
+        full = np.zeros(self.root.margins.inputs)
         full[node.inputs] = step
         return self.frame.point(full)
 
@@ -130,18 +119,20 @@ class Search:
         cell, region, deadline = node.cell, self.region(), self.settings.deadline
         radii, (low, high) = self.frame.radii(region), self.frame.box(region)
         cell.clip(low[node.inputs], high[node.inputs])
-        if not cell.tighten(radii, ROUNDS if self.settings.conditioning else 0):
+        if not cell.tighten(radii, ROUNDS if self.settings.conditioning else 0, deadline):
             return []
         unstable = int(cell.unstable.sum())
-        if unstable == 0 or not self.settings.splitting:
+        if unstable == 0:
             return self._close(node, radii)
+        if not self.settings.splitting and (rest := self._hand_over(node, radii)) is not None:
+            return rest
         step: Floats | None = cell.point
         if unstable <= FEW_NEURONS and radii[2] == inf:
             empty, found = solve_relaxation(cell.view, cell.low, cell.high, radii, deadline)
             if empty:
                 return []
             step = None if found is None else cell.inputs_of(found, cell.view)
-        if step is not None and self.settings.attacks and self._try(node, step):
+        if step is not None and self._try(node, step):
             return [node]
         self.incumbent.count(Effort(splits=1))
         return [node._replace(cell=child) for child in cell.children(cell.branching_neuron())]
@@ -149,15 +140,13 @@ class Search:
     def _try(self, node: Node, step: Floats) -> bool:
         """Whether a relaxation's point really violates, and improves on the incumbent."""
         point = self._point(node, step)
-        margins = self.margins.forward(point)[self.edges[node.disjunct] : self.edges[node.disjunct + 1]]
-        inside = self.is_box or self.region().contains(point)
+        margins = self.root.margins.forward(point)[self.root.edges[node.disjunct] : self.root.edges[node.disjunct + 1]]
+        inside = self.root.region.is_box or self.region().contains(point)
         return bool(inside and margins.max() <= 0) and self.incumbent.improve(point, self.goal[node.disjunct])
 
     def _close(self, node: Node, radii: Floats) -> list[Task]:
         """Solve a cell whose phases are all known, with the sign of every neuron in place."""
         cell, incumbent = node.cell, self.incumbent
-        if cell.unstable.any():
-            return self._hand_over(node)
         if cell.complete() and cell.unstable.any():
             return [node]
         empty, found = solve_relaxation(cell.view, cell.low, cell.high, radii, self.settings.deadline)
@@ -177,28 +166,36 @@ class Search:
             if radii[0] < inf and size.any():
                 incumbent.count(Effort(splits=1))
                 return [node._replace(cell=child) for child in cell.children(int(size.argmax()))]
-        if time.monotonic() >= self.settings.deadline or (found is not None and incumbent.retreat()):
+        if self.settings.remaining <= 0 or (self.follows and incumbent.retreat()):
             return [node]
         self.doubt = UNDECIDED if found is not None else "HiGHS could not solve a cell"
         return []
 
-    def _hand_over(self, node: Node) -> list[Task]:
-        raise NotImplementedError
+    def _hand_over(self, node: Node, radii: Floats) -> list[Task] | None:
+        """Give HiGHS the whole cell, with a binary for each unstable ReLU. None if that settles nothing."""
+        cell = node.cell
+        self.incumbent.count(Effort(binaries=int(cell.unstable.sum())))
+        empty, found = solve_exactly(cell.view, cell.low, cell.high, radii, self.settings.deadline)
+        if empty:
+            return []
+        point = None if found is None else self._point(node, cell.inputs_of(found, cell.view))
+        improved = point is not None and self.incumbent.improve(point, self.goal[node.disjunct])
+        return [node] if improved or self.settings.remaining <= 0 else None
 
     def _halve(self, boxes: Boxes) -> list[Task]:
         """Bound a tile of boxes, and halve those that stay open."""
-        root, inputs = self.root, self.margins.inputs
+        root, inputs = self.root.relaxation, self.root.margins.inputs
         low, high = self.frame.box(self.region())
         np.maximum(boxes.low[:, :inputs], low, out=boxes.low[:, :inputs])
         np.minimum(boxes.high[:, :inputs], high, out=boxes.high[:, :inputs])
-        found = bound_tile(root, self.edges, Bounds(boxes.low, boxes.high), boxes.wanted)
+        found = bound_tile(root, self.root.edges, Bounds(boxes.low, boxes.high), boxes.wanted)
         wanted = ~(found.margin > 0) & ~(boxes.low > boxes.high).any(axis=1, keepdims=True)
         alive = np.flatnonzero(wanted.any(axis=1))
         if not len(alive):
             return []
         if self.settings.attacks:
             points = self.frame.point(found.point[alive])
-            margins = np.maximum.reduceat(self.margins.forward(points), self.edges[:-1], axis=1)
+            margins = np.maximum.reduceat(self.root.margins.forward(points), self.root.edges[:-1], axis=1)
             box, disjunct = np.unravel_index(margins.argmin(), margins.shape)
             if margins[box, disjunct] <= 0:
                 self.incumbent.improve(points[box], self.goal[disjunct])

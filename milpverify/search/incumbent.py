@@ -26,7 +26,7 @@ class Incumbent:
         self.witness: Floats | None = None
         self.lower, self.upper = 0.0, inf
         self.effort = Effort()
-        self._retreat = 0.0
+        self._ceiling, self._retreat = inf, 0.0
         self._lock, self._attacking = threading.Lock(), threading.Lock()
         self._began, self._attack_time, self._attacks = time.monotonic(), 0.0, 0
 
@@ -36,9 +36,9 @@ class Incumbent:
 
     @property
     def target(self) -> float:
-        """The cost up to which no violation must exist for the witness to be optimal."""
+        """The cost up to which no violation must exist for the witness to be optimal. It never rises."""
         # A little inside the gap, so that rounding cannot carry the reported bounds outside it.
-        return max(0.0, self.upper * (1 - 0.999 * self.settings.gap) - self._retreat)
+        return min(self.upper * max(0.0, 1 - 0.999 * self.settings.gap), self._ceiling)
 
     @property
     def closed(self) -> bool:
@@ -60,7 +60,10 @@ class Incumbent:
             if self.witness is None or self.cost is None or self.cost.norm is None:
                 return False
             self._retreat = max(2 * self._retreat, self._rounding() / ROUNDING_STEPS, 1e-12 * self.upper)
-            return self._retreat < 0.01 * self.upper
+            if self._retreat > 0.01 * self.upper:
+                return False
+            self._ceiling = max(0.0, self.target - self._retreat)
+            return True
 
     def offer(self, witness: Floats | None) -> bool:
         """Take an accepted witness if it is the best so far."""

@@ -46,6 +46,17 @@ def solve_relaxation(view: Relaxation, low: Floats, high: Floats, radii: Floats,
     return Relaxed(False, step)
 
 
+def solve_exactly(view: Relaxation, low: Floats, high: Floats, radii: Floats, deadline: float) -> Relaxed:
+    """The cell as a MILP. As in the `milp` method, only a clearly positive bound on the margin is believed."""
+    from milpverify.search.milp import CLEAR_MARGIN
+    from milpverify.solvers.highs import solve
+
+    model = encode_cell(view, low, high, radii, binaries=True)
+    solution = solve(model, deadline, target=-CLEAR_MARGIN, cutoff=CLEAR_MARGIN)
+    empty = solution.status in ("optimal", "stopped") and solution.bound > CLEAR_MARGIN
+    return Relaxed(empty, None if solution.x is None else solution.x[: view.program.inputs])
+
+
 def _nearest(view: Relaxation, low: Floats, high: Floats, deadline: float) -> Floats | None:
     """The shortest step in a cell without unstable ReLUs: if the ball misses the cell, its tangent shows it."""
     program, inputs = view.program, view.program.inputs

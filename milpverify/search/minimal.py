@@ -7,7 +7,9 @@ from math import inf
 
 import numpy as np
 
+from milpverify.bounds.propagate import interval_floor
 from milpverify.problem import TIMED_OUT, Outcome, Problem, Settings
+from milpverify.properties import margin_circuit
 from milpverify.regions import Cost, Region
 from milpverify.search.exact import UNDECIDED, Search
 from milpverify.search.incumbent import Incumbent
@@ -25,10 +27,8 @@ class Minimisation:
         self.began, self.doubt = time.monotonic(), ""
 
     def run(self) -> Outcome:
-        incumbent = self.incumbent
-        incumbent.offer(
-            self.problem.accept(np.clip(self.problem.region.centre, *self._box(self.problem.region)))
-        )
+        incumbent, region = self.incumbent, self.problem.region
+        incumbent.offer(self.problem.accept(np.clip(region.centre, region.low, region.high)))
         if incumbent.upper > 0:
             incumbent.attack()
         finished = incumbent.upper == 0 or (self._by_count() if self.cost.count else self._by_norm(None))
@@ -39,10 +39,6 @@ class Minimisation:
             return incumbent.outcome(proved=True)
         incumbent.raise_lower(incumbent.target if self.cost.norm else incumbent.upper)
         return incumbent.outcome(incumbent.closed, "" if incumbent.closed else UNDECIDED)
-
-    @staticmethod
-    def _box(region: Region) -> tuple[np.ndarray, np.ndarray]:
-        return region.low, region.high
 
     def _ball(self, changes: int | None, cost: float) -> Region:
         """The points that cost at most this much, given how many inputs they may change."""
@@ -68,7 +64,7 @@ class Minimisation:
     def _unreachable(self) -> bool:
         """Whether the whole region is soon shown to hold no violation, which saves trying every count."""
         incumbent, until = self.incumbent, time.monotonic() + self.settings.remaining / 2
-        search = Search(incumbent, self.problem.goal, lambda: self.problem.region)
+        search = Search(incumbent, lambda: self.problem.region)
         return (
             search.run(lambda: incumbent.witness is not None or time.monotonic() > until) and not search.doubt
         )
@@ -92,8 +88,8 @@ class Minimisation:
                     return incumbent.upper <= paid
                 return incumbent.target - paid < RESTART * began_at
 
-            search = Search(incumbent, self.problem.goal, lambda: self._ball(changes, incumbent.target))
-            if self._finish(search, stale, changes):
+            search = Search(incumbent, lambda: self._ball(changes, incumbent.target), follows=True)
+            if self._finish(search, stale, changes) and not (search.doubt and stale()):
                 self.doubt = search.doubt
                 if search.doubt:
                     self._raise_lower(changes, time.monotonic() + min(self.settings.remaining, FIRST_LOWER))
@@ -122,8 +118,8 @@ class Minimisation:
     def _proves(self, changes: int | None, cost: float, until: float) -> bool:
         """Whether it is shown by then that nothing up to this cost violates. The root is always bounded."""
         incumbent = self.incumbent
-        search = Search(incumbent, self.problem.goal, lambda: self._ball(changes, cost))
-        done = search.run(lambda: incumbent.upper <= cost or time.monotonic() >= until)
+        search = Search(incumbent, lambda: self._ball(changes, cost))
+        done = search.run(lambda: incumbent.upper <= cost or bool(search.doubt) or time.monotonic() >= until)
         return done and not search.doubt and incumbent.upper > cost
 
     def _raise_lower(self, changes: int | None, until: float) -> None:
@@ -148,17 +144,18 @@ class Minimisation:
 
     def _grow(self, changes: int | None) -> bool:
         """Search ever larger balls of an unbounded region. True with a witness, or if there is none at all."""
-        from milpverify.search.reach import out_of_reach
-
         incumbent, region = self.incumbent, self.problem.region
-        if out_of_reach(self.problem):
+        margins, edges, strict = margin_circuit(self.problem.circuit, self.problem.goal)
+        floor = interval_floor(margins, region)
+        if np.logical_or.reduceat((floor > 0) | (strict & (floor >= 0)), edges[:-1]).all():
             return True
         radius = 0.01 * (float(np.abs(region.centre * region.weights).max()) or 1.0)
-        while incumbent.witness is None and radius < 1e30:
+        undecided = 0
+        while incumbent.witness is None and radius < 1e30 and self.settings.remaining > 0:
             cost = (changes or 0) + radius
             if self._proves(changes, cost, self.settings.deadline):
                 incumbent.raise_lower(cost if changes is None else 0)
-            elif incumbent.witness is None:
+            elif (undecided := undecided + 1) > 2:  # a ball that only touches the goal is undecided too
                 break
             radius *= GROWTH
         if incumbent.witness is None and self.settings.remaining > 0:

@@ -10,7 +10,7 @@ import numpy as np
 
 from milpverify.arrays import Floats
 from milpverify.attacks.polish import polish
-from milpverify.bounds.propagate import METHODS, neuron_bounds
+from milpverify.bounds.propagate import neuron_bounds
 from milpverify.network.circuit import Circuit
 from milpverify.problem import TIMED_OUT, Problem, Settings
 from milpverify.properties import Case, Conjunction
@@ -113,7 +113,7 @@ class _End:
 def output_ranges(circuit: Circuit, cases: Iterable[Case], settings: Settings) -> list[OutputRange]:
     """The ranges over the union of the cases, whose goals hold only conditions on the inputs."""
     cases, outputs = list(cases), circuit.outputs
-    method = settings.method if settings.method in METHODS else "crown"
+    method = "crown"
     boxes = [
         neuron_bounds(circuit, Region.box(case.low, case.high), method, settings.deadline) for case in cases
     ]
@@ -128,8 +128,6 @@ def output_ranges(circuit: Circuit, cases: Iterable[Case], settings: Settings) -
         for sign in (1, -1)
     ]
     pairs = list(zip(ends[::2], ends[1::2], strict=True))
-    if settings.method in METHODS:
-        return [OutputRange(low.proved, -high.proved, False, f"{method} bounds only") for low, high in pairs]
     spreads = np.repeat([-high.proved - low.proved for low, high in pairs], 2)
     waiting = list(zip(ends, spreads.tolist(), strict=True))
     for _ in range(2):  # an equal share of the time for each, and then what the quick ones left

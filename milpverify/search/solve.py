@@ -7,13 +7,13 @@ from functools import cache
 import numpy as np
 
 from milpverify.bounds.cells import Cell
-from milpverify.bounds.propagate import METHODS, Bounds, unbounded
+from milpverify.bounds.propagate import METHODS, NO_BALLS, Bounds, unbounded
 from milpverify.bounds.relaxation import relax
 from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
 from milpverify.problem import TIMED_OUT, Outcome, Problem, Settings
 from milpverify.regions import Cost
-from milpverify.search.boxes import NO_BALLS, bound_tile
+from milpverify.search.boxes import bound_tile
 from milpverify.search.exact import Search
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.minimal import Minimisation
@@ -30,7 +30,7 @@ def decide(problem: Problem, settings: Settings) -> Outcome:
     incomplete = settings.method in METHODS
     settings = replace(settings, bounds=settings.method) if incomplete else settings
     incumbent = Incumbent(problem, None, settings)
-    search = Search(incumbent, problem.goal, lambda: problem.region)
+    search = Search(incumbent, lambda: problem.region)
     if incomplete and search.frontier.items:
         too_loose = f"{settings.method} bounds are too loose to decide"
         return incumbent.outcome(reason=too_loose if settings.remaining > 0 else TIMED_OUT)
