@@ -16,7 +16,6 @@ from milpverify.properties import Goal, margin_circuit
 from milpverify.regions import Region
 
 LOOSE = 0.06  # the share of unstable neurons at which a deep circuit is worth back-substitution too
-ITER = 1
 CROWDED = 100  # unstable neurons in a deep circuit, from which they are worth a cut
 
 
@@ -70,12 +69,12 @@ class Root:
     def _add_cuts(self) -> None:
         """Start each disjunct with a cut, which every point meets, taken at its most promising corner."""
         circuit, region, hidden = self.margins, self.region, self.margins.size - self.margins.outputs
-        corners = np.tile(region.low / 2 + region.high / 2, (len(self.edges) - 1, 1))
-        for _ in range(ITER if region.is_box else 0):
-            # Each input goes to the end that lowers the disjunct's last margin, the others staying put.
-            moved = np.where(np.eye(circuit.inputs, dtype=bool), np.array([region.low, region.high])[:, None, None], corners[:, None])
-            down, up = circuit.forward(moved.reshape(-1, circuit.inputs)).reshape(*moved.shape[:3], -1)[:, np.arange(len(corners)), :, self.edges[1:] - 1].transpose(1, 0, 2)
-            corners = np.where(up > down, region.low, region.high)
+        middle = region.low / 2 + region.high / 2
+        corners = np.tile(middle, (len(self.edges) - 1, 1))
+        if region.is_box:
+            moved = np.where(np.eye(circuit.inputs, dtype=bool), region.high, middle)
+            rise = (circuit.forward(moved) - circuit.forward(middle))[:, self.edges[1:] - 1]
+            corners = np.where(rise.T > 0, region.low, region.high)
         with np.errstate(all="ignore"):
             cuts = energy_cuts(circuit, region, self.bounds, corners)
         if cuts is None:
