@@ -54,7 +54,11 @@ def margin_circuit(circuit: Circuit, goal: Goal) -> tuple[Circuit, Ints, Bools]:
     inputs = np.zeros((edges[-1], circuit.inputs)) if any(c.inputs is not None for c in goal) else None
     for conjunction, start in zip(goal, edges, strict=False):
         rows = slice(start, start + len(conjunction.offset))
-        outputs[rows], offset[rows], strict[rows] = conjunction.outputs, conjunction.offset, conjunction.strict
+        outputs[rows], offset[rows], strict[rows] = (
+            conjunction.outputs,
+            conjunction.offset,
+            conjunction.strict,
+        )
         if inputs is not None and conjunction.inputs is not None:
             inputs[rows] = conjunction.inputs
     return circuit.with_outputs(outputs, offset, inputs), edges, strict

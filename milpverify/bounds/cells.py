@@ -8,17 +8,20 @@ import numpy as np
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.bounds import sweeps
 from milpverify.bounds.balls import TINY
+from milpverify.bounds.lagrangian import Rates
 from milpverify.bounds.lanes import LANES
 from milpverify.bounds.program import BALLS, workspace
 from milpverify.bounds.propagate import Bounds
 from milpverify.bounds.relaxation import Relaxation
 
-# Step sizes of slopes, bounds and margins, then momentum and the decay over a round.
-RATES = np.array([0.15, 0.05, 0.15, 0.45, 0.6, 0.2, 0.02, 0.15], np.float32)
+RATES = Rates(0.15, 0.05, 0.15, 0.45, 0.6, margin_growth=0.2, bound_growth=0.02, own_growth=0.15)
 WARM_STEPS, COLD_STEPS = 6, 12
 ROUNDS = 6
 STALL = 0.05  # a round that closes less than this share of the gap is the last
-SHARE = 0.55  # of the unstable neurons' bounds, those that matter most
+COVER = 0.95  # of the gain that is expected from all bounds, what a round's targets must promise
+# A bound is expected to move by this share of its range at first, and by this much however idle it has been.
+FIRST_PROGRESS, LEAST_PROGRESS = 0.05, 0.001
+MEMORY = 0.7  # how much of that expectation outlasts a round
 MOST_TARGETS = 16 * LANES
 FIRST_MARGIN_WEIGHT = 0.2  # of the margin in a new target's Lagrangian, where all ranges are near 1
 FEEDBACK = 15  # times the margin's own gap, at most, is blamed on other neurons' bounds; the sum may diverge
@@ -34,7 +37,8 @@ class Cell:
     `view` is what remains of it; `low` and `high` are the view's, and `outer` has the base's bounds as
     of the last rebuild. Row i of `saved` belongs to `targets[i]`, and the last margin's comes last.
     `split` marks the neurons whose sign every view must keep.
-    `influence` is what a unit of slack in each neuron's chord costs the margin.
+    `influence` is what a unit of slack in each neuron's chord costs the margin, and `progress` how far
+    each end of each of the base's neurons has moved of late.
     """
 
     base: Relaxation
@@ -48,6 +52,7 @@ class Cell:
     saved: Floats
     influence: Floats
     open_at_rebuild: int
+    progress: Floats
     depth: int = 0
     point: Floats = field(default_factory=lambda: np.empty(0))
 
@@ -60,7 +65,18 @@ class Cell:
         targets, saved = np.array([2 * base.size - 2]), slopes[None].astype(np.float32)
         split = np.zeros(base.size, bool)
         return cls(
-            base, bounds, bounds, split, view, low.copy(), high.copy(), targets, saved, np.empty(0), base.size
+            base,
+            bounds,
+            bounds,
+            split,
+            view,
+            low.copy(),
+            high.copy(),
+            targets,
+            saved,
+            np.empty(0),
+            base.size,
+            np.full((base.size, 2), FIRST_PROGRESS),
         )
 
     @property
@@ -136,11 +152,22 @@ class Cell:
         for _ in range(rounds):
             influence, before = self.influence, self._gaps()
             weights, steps = self._aim()
+            ends = np.array([self.low, self.high])
             if not self._sweep(radii, steps, weights):
                 return False
-            if not influence @ self._gaps() < (1 - STALL) * (influence @ before) or time.monotonic() > deadline:
+            self._note_progress(ends)
+            if (
+                not influence @ self._gaps() < (1 - STALL) * (influence @ before)
+                or time.monotonic() > deadline
+            ):
                 break
         return True
+
+    def _note_progress(self, before: Floats) -> None:
+        neuron, end = np.divmod(self.targets[:-1], 2)
+        moved = abs(np.array([self.low, self.high]) - before)[end, neuron] / (before[1] - before[0])[neuron]
+        place, self.progress = (self.view.origin[neuron], end), self.progress.copy()
+        self.progress[place] = MEMORY * self.progress[place] + (1 - MEMORY) * np.nan_to_num(moved)
 
     def _open(self) -> int:
         inputs = self.view.program.inputs
@@ -169,8 +196,11 @@ class Cell:
         width = np.repeat(high - low, 2)
         # The gap is -low * high / (high - low), and these are its derivatives.
         weights = (self.influence[neurons] * np.array([high, low]) ** 2).T.ravel() / width**2
-        count = min(max(1, round((SHARE * len(width) + 1) / LANES)) * LANES, MOST_TARGETS) - 1
-        chosen = np.sort(np.argsort(-weights * width)[:count])
+        priority = weights * width * (self.progress[self.view.origin[neurons]].ravel() + LEAST_PROGRESS)
+        order = np.argsort(-priority)
+        covered = np.cumsum(priority[order])
+        count = np.searchsorted(covered, COVER * covered[-1]) + 2 if len(order) else 1
+        chosen = np.sort(order[: min(-(-count // LANES) * LANES, MOST_TARGETS) - 1])
         total = weights[chosen] @ width[chosen]
         weights = weights[chosen] * (min(1, -FEEDBACK * self.low[-1] / total) if total > 0 else 0)
         targets = 2 * neurons[chosen // 2] + chosen % 2

@@ -12,6 +12,7 @@ outputs are margins with high = 0, conditions the bound on the violation.
 """
 
 import math
+from typing import NamedTuple
 
 from milpverify.arrays import Floats, Ints
 from milpverify.bounds.balls import minimum
@@ -22,6 +23,22 @@ from milpverify.jit import inner
 Span = tuple[int, int]
 
 HUGE = 1e250  # an allowance above this may come from sums that overflowed
+
+
+class Rates(NamedTuple):
+    """Adam's step sizes for each kind of multiplier, and the share of them that is left at the end.
+
+    A narrower cell needs larger multipliers, so steps also grow with the margins' and with their own.
+    """
+
+    slope: float
+    bound: float
+    margin: float
+    momentum: float
+    decay: float
+    margin_growth: float = 0.0
+    bound_growth: float = 0.0
+    own_growth: float = 0.0
 
 
 @inner
@@ -113,17 +130,19 @@ def certify(program: Program, work: Workspace, blocks: int, radii: Floats) -> Ve
 
 
 @inner
-def _step(program: Program, work: Workspace, blocks: int, rates: Floats, pace: float, goal: Span) -> None:
+def _step(program: Program, work: Workspace, blocks: int, rates: Rates, pace: float, goal: Span) -> None:
     """Evaluate the relaxed circuit at the minimiser, which gives the gradient, and take an Adam step."""
     sheet, moments, matrix = work.fast, work.moments, program.forward
     margins = len(program.bias) - program.outputs
     zero = spread(sheet.low, 0)
-    # A narrower cell needs larger multipliers, so the steps grow with the margins' own.
     pull = zero
     for v in range(margins, len(program.bias)):
         pull += abs(load(sheet.multiplier, v))
-    slope_rate = zero + pace * rates[0]
-    bound_rate, margin_rate = pace * (rates[1] + rates[6] * pull), pace * (rates[2] + rates[5] * pull)
+    slope_rate = zero + pace * rates.slope
+    bound_rate, margin_rate = (
+        pace * (rates.bound + rates.bound_growth * pull),
+        pace * (rates.margin + rates.margin_growth * pull),
+    )
     for position in range(blocks):
         b = work.order[position]
         first, last = program.edges[b], program.edges[b + 1]
@@ -139,7 +158,7 @@ def _step(program: Program, work: Workspace, blocks: int, rates: Floats, pace: f
             upper = (multiplier > 0) | ((multiplier >= 0) & (z + z > low + high))
             gradient = z - where(upper, high, low)
             floor, ceiling = where(upper, zero, -1e30), where(upper, 1e30, zero)
-            rate = margin_rate if v >= margins else bound_rate + pace * rates[7] * abs(multiplier)
+            rate = margin_rate if v >= margins else bound_rate + pace * rates.own_growth * abs(multiplier)
             if program.relu[v]:
                 a, unstable = load(sheet.coefficient, v), (low < 0) & (high > 0)
                 relaxed = where(a > 0, multiplier * z, high * (z - low) / (high - low))
@@ -148,13 +167,13 @@ def _step(program: Program, work: Workspace, blocks: int, rates: Floats, pace: f
                 rate = where(unstable, slope_rate, rate)
                 z = where(unstable, relaxed, where(high > 0, z, zero))
             store(sheet.value, v, z)
-            mean = load(moments.mean, v) * rates[3] + (1 - rates[3]) * gradient
+            mean = load(moments.mean, v) * rates.momentum + (1 - rates.momentum) * gradient
             square = load(moments.square, v) * 0.99 + 0.01 * gradient * gradient + 1e-24
             store(moments.mean, v, mean)
             store(moments.square, v, square)
             store(sheet.multiplier, v, min(max(multiplier + rate * mean / math.sqrt(square), floor), ceiling))
     if goal[1] - goal[0] > 1:
-        _rebalance(sheet, goal[0], goal[1], pace * rates[2])
+        _rebalance(sheet, goal[0], goal[1], pace * rates.margin)
 
 
 @inner
@@ -176,13 +195,12 @@ def _rebalance(sheet: Sheet, first: int, last: int, rate: float) -> None:
 
 @inner
 def ascend(
-    fast: Program, work: Workspace, blocks: int, radii: Floats, steps: int, rates: Floats, goal: Span
+    fast: Program, work: Workspace, blocks: int, radii: Floats, steps: int, rates: Rates, goal: Span
 ) -> Vector:
     """Improve the exact sheet's multipliers in float32, and return the unproved bound that they reach.
 
     Given a `goal`, the cost is zero and those margins' multipliers sum to 1, so that a positive bound
-    shows that no point meets them all. `rates` holds the step sizes of slopes, bounds and margins,
-    the momentum, and the share of the step size that is left at the end.
+    shows that no point meets them all.
     """
     exact, sheet, moments, size = work.exact, work.fast, work.moments, len(fast.bias)
     for position in range(blocks):
@@ -198,7 +216,7 @@ def ascend(
         store(sheet.multiplier, v, load(exact.multiplier, v))
     best = spread(sheet.low, -math.inf)
     for step in range(steps):
-        decay = rates[4] ** (step / steps)
+        decay = rates.decay ** (step / steps)
         total, _ = substitute(fast, sheet, work.order, blocks)
         bound = total + minimum(fast, sheet, radii, 5 if step else 10, 0.5 * decay)
         better = bound > best
@@ -209,7 +227,7 @@ def ascend(
                 store(moments.best, v, where(better, load(sheet.multiplier, v), load(moments.best, v)))
         if goal[0] < goal[1] and every(best > 1e-5):
             break
-        pace = decay * math.sqrt(1 - 0.99 ** (step + 1)) / (1 - rates[3] ** (step + 1))
+        pace = decay * math.sqrt(1 - 0.99 ** (step + 1)) / (1 - rates.momentum ** (step + 1))
         _step(fast, work, blocks, rates, pace, goal)
     clear(fast, sheet, work.order, blocks)
     for position in range(blocks):

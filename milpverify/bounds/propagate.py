@@ -8,6 +8,7 @@ import numpy as np
 
 from milpverify.arrays import Bools, Floats
 from milpverify.bounds import sweeps
+from milpverify.bounds.lagrangian import Rates
 from milpverify.bounds.lanes import LANES
 from milpverify.bounds.program import BALLS, workspace
 from milpverify.bounds.relaxation import Frame, Relaxation, relax
@@ -17,7 +18,7 @@ from milpverify.regions import Region
 METHODS = ("interval", "deeppoly", "crown")
 NO_BALLS = np.full(BALLS, inf)
 SLOPE_STEPS = 20
-SLOPE_RATES = np.array([0.4, 0.0, 0.0, 0.6, 0.2, 0, 0, 0], np.float32)
+SLOPE_RATES = Rates(slope=0.4, bound=0.0, margin=0.0, momentum=0.6, decay=0.2)
 
 
 class Bounds(NamedTuple):

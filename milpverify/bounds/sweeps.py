@@ -4,7 +4,7 @@ import math
 
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.bounds.intervals import narrow
-from milpverify.bounds.lagrangian import Span, ascend, certify, clear, select, substitute
+from milpverify.bounds.lagrangian import Rates, Span, ascend, certify, clear, select, substitute
 from milpverify.bounds.lanes import LANES, load, store, where
 from milpverify.bounds.program import BALLS, RESULT, WEIGHT, Program, Sheet, Workspace
 from milpverify.jit import inner, inplace
@@ -34,7 +34,7 @@ def _solve(
     blocks: int,
     radii: Floats,
     steps: int,
-    rates: Floats,
+    rates: Rates,
     goal: Span,
 ) -> None:
     if steps:
@@ -55,7 +55,7 @@ def propagate(
     work: Workspace,
     radii: Floats,
     steps: int,
-    rates: Floats,
+    rates: Rates,
     layers: Span,
     shared: bool,
     wanted: Bools,
@@ -110,7 +110,7 @@ def propagate(
 
 @inplace
 def refute(
-    program: Program, fast: Program, work: Workspace, radii: Floats, steps: int, rates: Floats, goal: Span
+    program: Program, fast: Program, work: Workspace, radii: Floats, steps: int, rates: Rates, goal: Span
 ) -> None:
     """In each lane, bound a mix of the goal's margins from below, starting from the sheet's multipliers."""
     sheet = work.exact
@@ -128,7 +128,7 @@ def condition(
     work: Workspace,
     radii: Floats,
     steps: int,
-    rates: Floats,
+    rates: Rates,
     low: Floats,
     high: Floats,
     targets: Ints,
@@ -160,7 +160,9 @@ def condition(
         _solve(program, fast, work, blocks, radii, steps, rates, (0, 0))
         for v in range(program.inputs, size):
             store(
-                influence, v, load(influence, v) - min(load(sheet.coefficient, v), 0) * load(sheet.scratch, WEIGHT)
+                influence,
+                v,
+                load(influence, v) - min(load(sheet.coefficient, v), 0) * load(sheet.scratch, WEIGHT),
             )
         for lane in range(count):
             for column in range(program.inputs, size + BALLS):

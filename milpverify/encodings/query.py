@@ -11,7 +11,7 @@ from milpverify.bounds.propagate import neuron_bounds
 from milpverify.encodings.neurons import Affine, encode_circuit
 from milpverify.encodings.steps import Step, nearest
 from milpverify.network.circuit import Circuit
-from milpverify.properties import Goal
+from milpverify.properties import Goal, margin_circuit
 from milpverify.regions import Cost, Region
 from milpverify.solvers.model import Model
 from milpverify.solvers.scaling import TINY_ENTRY
@@ -64,24 +64,12 @@ def bound_query(
     prune: bool = True,
 ) -> Query:
     """Bound the neurons. To `prune` is to drop disjuncts that cannot hold and rows that always do."""
-    of_inputs = None
-    if any(part.inputs is not None for part in goal):
-        blank = [np.zeros((len(part.offset), circuit.inputs)) for part in goal]
-        of_inputs = np.vstack(
-            [zeros if part.inputs is None else part.inputs for part, zeros in zip(goal, blank, strict=True)]
-        )
-    offset, strict = (
-        np.concatenate([part.offset for part in goal]),
-        np.concatenate([part.strict for part in goal]),
-    )
-    margins = circuit.with_outputs(np.vstack([part.outputs for part in goal]), offset, of_inputs)
+    margins, edges, strict = margin_circuit(circuit, goal)
     with np.errstate(invalid="ignore", over="ignore"):
         low, high = neuron_bounds(margins, region, method, deadline)
-    disjuncts: Sequence[Ints] = np.split(
-        np.arange(len(offset)), np.cumsum([len(part.offset) for part in goal])[:-1]
-    )
+    disjuncts: Sequence[Ints] = np.split(np.arange(len(strict)), edges[1:-1])
     if prune:
-        least, most = (ends[margins.size - len(offset) :] for ends in (low, high))
+        least, most = (ends[-len(strict) :] for ends in (low, high))
         never = np.isfinite(least) & np.where(strict, least >= 0, least > 0)
         disjuncts = [rows[~(most[rows] < 0)] for rows in disjuncts if not never[rows].any()]
     return Query(margins, region, low, high, disjuncts)

@@ -11,7 +11,9 @@ from milpverify.solvers.model import Model
 WIDEN = 1 + 1e-14  # covers the rounding of a row's own coefficients
 
 
-def encode_cell(relaxation: Relaxation, low: Floats, high: Floats, radii: Floats, binaries: bool = False) -> Model:
+def encode_cell(
+    relaxation: Relaxation, low: Floats, high: Floats, radii: Floats, binaries: bool = False
+) -> Model:
     """Minimise the largest margin t, so that a proved bound above 0 empties the cell.
 
         z = weights @ values + bias,   low <= z <= high,   margin <= t

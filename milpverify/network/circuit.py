@@ -61,7 +61,9 @@ class Circuit:
             rows = self.weights[start:stop]
             reads = slice(int(rows.indices.min()), int(rows.indices.max()) + 1) if rows.nnz else slice(0, 0)
             matrix = rows[:, reads]
-            dense = matrix.nnz >= max(DENSE_SHARE * np.prod(matrix.shape), (np.prod(matrix.shape) - DENSE_ENTRIES) / 3)
+            dense = matrix.nnz >= max(
+                DENSE_SHARE * np.prod(matrix.shape), (np.prod(matrix.shape) - DENSE_ENTRIES) / 3
+            )
             layers.append(Layer(slice(start, stop), reads, matrix.toarray() if dense else matrix))
         return layers
 
@@ -102,7 +104,9 @@ class Circuit:
     def with_inputs(self, basis: Floats | Sparse, origin: Floats) -> "Circuit":
         """The circuit of p that equals this one at x = basis @ p + origin."""
         first, inputs = self.weights[:, : self.inputs], basis.shape[1]
-        weights = sparse.hstack([first @ sparse.csr_array(basis), self.weights[:, self.inputs :]], format="csr")
+        weights = sparse.hstack(
+            [first @ sparse.csr_array(basis), self.weights[:, self.inputs :]], format="csr"
+        )
         weights.sort_indices()
         hidden_rivals = (self.rivals >= self.inputs).all(axis=1, keepdims=True)
         rivals = np.where(hidden_rivals, self.rivals + inputs - self.inputs, -1)

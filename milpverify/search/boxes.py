@@ -9,6 +9,7 @@ import numpy as np
 
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.bounds import sweeps
+from milpverify.bounds.lagrangian import Rates
 from milpverify.bounds.lanes import LANES
 from milpverify.bounds.program import RESULT, workspace
 from milpverify.bounds.propagate import NO_BALLS, SLOPE_RATES, Bounds, unbounded
@@ -17,7 +18,7 @@ from milpverify.network.circuit import Circuit
 from milpverify.properties import Goal, margin_circuit
 
 MARGIN_STEPS = 6
-MARGIN_RATES = np.array([0.4, 0.0, 0.3, 0.5, 0.3, 0, 0, 0], np.float32)
+MARGIN_RATES = Rates(slope=0.4, bound=0.0, margin=0.3, momentum=0.5, decay=0.3)
 PULL = 0.3  # the margin's say in which input is halved, beside the unstable neurons'
 
 
@@ -69,7 +70,9 @@ def bound_tile(relaxation: Relaxation, edges: Ints, bounds: Bounds, wanted: Bool
         worst = np.fmin(worst, margin[:, index])
     low[:, :inputs], high[:, :inputs] = hull
     left = np.nan_to_num((hull.high - hull.low).clip(0) / width)
-    return BoxBounds(margin, np.nan_to_num(left * (_shares(smear) + PULL * _shares(pull))), point, Bounds(low, high))
+    return BoxBounds(
+        margin, np.nan_to_num(left * (_shares(smear) + PULL * _shares(pull))), point, Bounds(low, high)
+    )
 
 
 def _shares(scores: Floats) -> Floats:

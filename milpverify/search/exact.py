@@ -140,7 +140,9 @@ class Search:
     def _try(self, node: Node, step: Floats) -> bool:
         """Whether a relaxation's point really violates, and improves on the incumbent."""
         point = self._point(node, step)
-        margins = self.root.margins.forward(point)[self.root.edges[node.disjunct] : self.root.edges[node.disjunct + 1]]
+        margins = self.root.margins.forward(point)[
+            self.root.edges[node.disjunct] : self.root.edges[node.disjunct + 1]
+        ]
         inside = self.root.region.is_box or self.region().contains(point)
         return bool(inside and margins.max() <= 0) and self.incumbent.improve(point, self.goal[node.disjunct])
 

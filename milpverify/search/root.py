@@ -38,7 +38,11 @@ class Root:
     def worst(self) -> Floats:
         """For each disjunct, the highest lower bound of its margins; inf if one of them cannot be met."""
         low, high = self.bounds
-        never = (low > high).any() | (low > 0)[-len(self.strict) :] | (self.strict & (low >= 0)[-len(self.strict) :])
+        never = (
+            (low > high).any()
+            | (low > 0)[-len(self.strict) :]
+            | (self.strict & (low >= 0)[-len(self.strict) :])
+        )
         return np.maximum.reduceat(np.where(never, inf, low[-len(self.strict) :]), self.edges[:-1])
 
     @property
@@ -95,5 +99,8 @@ class Root:
         self.strict = np.insert(self.strict, self.edges[:-1], False)
         self.edges = self.edges + np.arange(len(self.edges))
         self.relaxation = relax(self.margins, self.frame)
-        low, high = (np.insert(side, circuit.inputs + places, end) for side, end in zip(self.bounds, (cuts.least, 0.0), strict=True))
+        low, high = (
+            np.insert(side, circuit.inputs + places, end)
+            for side, end in zip(self.bounds, (cuts.least, 0.0), strict=True)
+        )
         self.bounds = Bounds(low, high)
