@@ -6,10 +6,14 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import TypeAlias
 
+import numpy as np
+
 from milpverify.arrays import Floats
 from milpverify.network.circuit import Circuit
 from milpverify.properties import Goal
-from milpverify.regions import Region
+from milpverify.regions import Cost, Region
+
+GRAINS = 8  # roundings of the model's type that a witness may need in order to replay across the boundary
 
 Accept: TypeAlias = Callable[[Floats], Floats | None]
 """Rounds a candidate to the model's type and replays it. Gives the witness, or None if it is none."""
@@ -27,6 +31,18 @@ class Problem:
     goal: Goal
     accept: Accept
     epsilon: float = 2.0**-23
+
+    def grain(self, cost: Cost, witness: Floats) -> float:
+        """What one rounding of each changed input, away from the centre, would add to a witness's cost."""
+        region = self.region
+        step = self.epsilon * np.maximum(abs(witness), abs(region.centre)) * np.sign(witness - region.centre)
+        return float(cost.of(region, witness + step) - cost.of(region, witness))
+
+    def closed(self, cost: Cost, gap: float, known: "Outcome") -> bool:
+        """Whether a minimum's bounds are within the gap, or within the rounding of the model's type."""
+        if known.witness is None:
+            return False
+        return known.upper - known.lower <= max(gap * known.upper, GRAINS * self.grain(cost, known.witness))
 
 
 @dataclass(frozen=True)

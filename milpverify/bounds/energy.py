@@ -16,7 +16,6 @@ every neuron switch at once.
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from milpverify.arrays import Floats
 from milpverify.bounds.propagate import Bounds
@@ -41,7 +40,7 @@ def energy_cuts(circuit: Circuit, region: Region, bounds: Bounds, references: Fl
     if not all(starts[k] <= layer.reads.start < layer.reads.stop for k, layer in enumerate(layers)):
         return None
     rounding = (inputs + circuit.size + 16) * 2.0**-50
-    gains = [np.linalg.norm(m.toarray() if sparse.issparse(m) else m, 2) * (1 + rounding) for *_, m in layers]
+    gains = [np.linalg.norm(layer.dense, 2) * (1 + rounding) for layer in layers]
     shares = np.repeat(np.cumprod(gains) ** -2.0, np.diff(circuit.starts[:-1]))
     low, high = (side[inputs : inputs + hidden] for side in bounds)
     if not (np.isfinite(shares).all() and np.isfinite(high - low).all() and np.median(shares) >= WEAK):

@@ -9,7 +9,6 @@ and a layer does so by at most its spectral norm, which deep networks keep near 
 from math import inf
 
 import numpy as np
-from scipy import sparse
 
 from milpverify.arrays import Floats, Ints
 from milpverify.bounds.propagate import Bounds
@@ -50,7 +49,8 @@ def _least(rows: Floats, low: Floats, high: Floats, radii: Floats) -> Floats:
 def _widened(shape: Floats, errors: Floats) -> Floats:
     """An ellipsoid round the sum of an ellipsoid and the box +-errors, by the Cauchy-Schwarz inequality."""
     old, new = np.sqrt(abs(shape.trace())) + 1e-150, errors.sum() + 1e-150
-    return shape * (1 + new / old) + np.diag(errors * (old + new))
+    widened: Floats = shape * (1 + new / old) + np.diag(errors * (old + new))
+    return widened
 
 
 def forward_bounds(circuit: Circuit, frame: Frame, region: Region) -> Bounds:
@@ -59,18 +59,19 @@ def forward_bounds(circuit: Circuit, frame: Frame, region: Region) -> Bounds:
     extent, rounding = np.maximum(-low, high), (inputs + NARROW + 16) * 2.0**-49
     lows, highs, needed = [low], [high], _first_needed(circuit)
     # values = slopes @ d + offset + an e with (t @ e)^2 <= t @ shape @ t for all t; `size` bounds the terms.
-    slopes, offset, shape = np.diag(frame.unit), frame.shift, np.zeros((inputs, inputs))
+    slopes, offset = np.diag(frame.unit), frame.shift
+    shape: Floats = np.zeros((inputs, inputs))
     size, first = abs(frame.shift) + frame.unit * extent, 0
     centre, radius = frame.point((low + high) / 2), np.linalg.norm(frame.unit * (high - low)) / 2
     ball = min(radii[1], np.sqrt(radii[2])) * frame.unit.max()
     centre, radius = (frame.shift, ball) if ball < radius else (centre, radius)
     with np.errstate(all="ignore"):
-        for k, (neurons, reads, matrix) in enumerate(circuit.layers):
+        for k, layer in enumerate(circuit.layers):
+            neurons, reads, _ = layer
             kept, bias = len(offset) - (needed[k + 1] - first), circuit.bias[neurons]
             step = np.eye(kept + len(bias), len(offset), len(offset) - kept)
             if reads.stop:
-                dense = matrix.toarray() if sparse.issparse(matrix) else matrix
-                step[kept:, reads.start - first : reads.stop - first] = dense
+                step[kept:, reads.start - first : reads.stop - first] = layer.dense
             bias, first = np.append(np.zeros(kept), bias), needed[k + 1]
             floor = np.append(np.full(kept, -inf), circuit.floor[neurons])
             errors = rounding * (abs(step) @ size + abs(bias))

@@ -19,7 +19,7 @@ NEURON_COST = 12  # a neuron's elementwise work, in multiply-adds
 
 @dataclass(frozen=True, eq=False)
 class Relaxation:
-    """A program and its rows. Variable i is `scale[i]` times smaller than variable `origin[i]` of its source."""
+    """A program and its rows. Variable i is variable `origin[i]` of its source, divided by `scale[i]`."""
 
     program: Program
     rows: Rows
@@ -56,7 +56,7 @@ class Relaxation:
         return low[self.origin] / self.scale, high[self.origin] / self.scale
 
     def reduced(self, low: Floats, high: Floats, pinned: Bools, rescale: bool = False) -> "Relaxation":
-        """The program with only the pinned neurons, an output among them, and the unstable ones that they read.
+        """Only the pinned neurons, an output among them, and the unstable ones that they depend on.
 
         Dead neurons and inputs fixed at zero go. Linear neurons are substituted where that saves work.
         With `rescale`, powers of two bring each neuron's range near 1.
@@ -143,7 +143,7 @@ def _plan(rows: Rows, layers: Ints, needed: Bools, unstable: Bools, zero: Bools)
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """The coordinates of the kernels: x = shift + unit * d, with the balls centred at d = 0 and unweighted."""
+    """The kernels' coordinates, x = shift + unit * d, in which the balls are unweighted and round 0."""
 
     shift: Floats
     unit: Floats

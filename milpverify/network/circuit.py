@@ -21,6 +21,10 @@ class Layer(NamedTuple):
     reads: slice
     matrix: Floats | Sparse
 
+    @property
+    def dense(self) -> Floats:
+        return self.matrix if isinstance(self.matrix, np.ndarray) else np.asarray(self.matrix.toarray())
+
 
 @dataclass(frozen=True, eq=False)
 class Circuit:

@@ -34,7 +34,7 @@ class BoxBounds(NamedTuple):
 
 
 def bound_tile(relaxation: Relaxation, edges: Ints, bounds: Bounds, wanted: Bools) -> BoxBounds:
-    """Bound up to LANES boxes, each a row of `bounds`. `edges` delimits the conjunctions among the outputs."""
+    """Bound up to LANES boxes, each a row of `bounds`. `edges` divides the outputs into conjunctions."""
     program, size, inputs, count = relaxation.program, relaxation.size, relaxation.program.inputs, len(wanted)
     lanes = np.arange(LANES).clip(max=count - 1)
     work, sheet = workspace(program), relaxation.sheet(bounds.low[lanes], bounds.high[lanes])

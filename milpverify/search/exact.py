@@ -77,7 +77,7 @@ class Search:
         root, settings, region = self.root, self.settings, self.root.region
         exact = settings.method not in METHODS
         few = exact and settings.splitting and region.is_box
-        few = few and np.count_nonzero(region.high - region.low) <= FEW_INPUTS
+        few = few and int((region.high > region.low).sum()) <= FEW_INPUTS
         if settings.bounds == "interval":
             root.tighten("interval", settings.deadline)
         elif not (exact and settings.bounds == "crown" and root.tighten_deep(settings.deadline)):

@@ -15,7 +15,6 @@ from milpverify.properties import Conjunction
 from milpverify.regions import Cost
 
 ATTACK_SHARE = 0.08  # of the time so far, for further heuristic attacks
-ROUNDING_STEPS = 8  # a witness may lie this many roundings of the model's type past the exact boundary
 
 
 class Incumbent:
@@ -40,26 +39,14 @@ class Incumbent:
         # A little inside the gap, so that rounding cannot carry the reported bounds outside it.
         return min(self.upper * max(0.0, 1 - 0.999 * self.settings.gap), self._ceiling)
 
-    @property
-    def closed(self) -> bool:
-        """Whether the bounds are within the gap, or within the rounding of the model's type."""
-        if self.witness is None or self.cost is None:
-            return False
-        return self.upper - self.lower <= self.settings.gap * self.upper + self._rounding()
-
-    def _rounding(self) -> float:
-        assert self.witness is not None and self.cost is not None
-        region = self.problem.region
-        grain = ROUNDING_STEPS * self.problem.epsilon * np.maximum(abs(self.witness), abs(region.centre))
-        nudged = self.witness + np.sign(self.witness - region.centre) * grain
-        return float(self.cost.of(region, nudged)) - self.upper
-
     def retreat(self) -> bool:
         """Lower the target past a violation that is too slight to replay. False once that has gone far."""
         with self._lock:
             if self.witness is None or self.cost is None or self.cost.norm is None:
                 return False
-            self._retreat = max(2 * self._retreat, self._rounding() / ROUNDING_STEPS, 1e-12 * self.upper)
+            self._retreat = max(
+                2 * self._retreat, self.problem.grain(self.cost, self.witness) / 2, 1e-12 * self.upper
+            )
             if self._retreat > 0.01 * self.upper:
                 return False
             self._ceiling = max(0.0, self.target - self._retreat)

@@ -47,7 +47,7 @@ def solve_relaxation(view: Relaxation, low: Floats, high: Floats, radii: Floats,
 
 
 def solve_exactly(view: Relaxation, low: Floats, high: Floats, radii: Floats, deadline: float) -> Relaxed:
-    """The cell as a MILP. As in the `milp` method, only a clearly positive bound on the margin is believed."""
+    """The cell as a MILP. As in the `milp` method, only a clearly positive margin is believed."""
     from milpverify.search.milp import CLEAR_MARGIN
     from milpverify.solvers.highs import solve
 
@@ -58,7 +58,7 @@ def solve_exactly(view: Relaxation, low: Floats, high: Floats, radii: Floats, de
 
 
 def _nearest(view: Relaxation, low: Floats, high: Floats, deadline: float) -> Floats | None:
-    """The shortest step in a cell without unstable ReLUs: if the ball misses the cell, its tangent shows it."""
+    """The shortest step in a cell with no unstable ReLU. A ball that misses the cell is cut there."""
     program, inputs = view.program, view.program.inputs
     matrix = view.matrix(high)
     affine = np.eye(view.size, inputs + 1)

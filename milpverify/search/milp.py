@@ -158,18 +158,10 @@ def _grow(problem: Problem, cost: Cost, settings: Settings, known: Outcome) -> O
     return replace(known, reason=reason)
 
 
-def _closed(problem: Problem, cost: Cost, gap: float, known: Outcome) -> bool:
-    """Within the gap, or within what a few roundings of each changed input would cost."""
-    assert known.witness is not None
-    outward = np.sign(known.witness - problem.region.centre) * np.abs(known.witness) * 2 * problem.epsilon
-    rounding = float(cost.of(problem.region, known.witness + outward)) - known.upper
-    return known.upper - known.lower <= max(gap * known.upper, rounding)
-
-
 def _descend(problem: Problem, cost: Cost, settings: Settings, known: Outcome) -> Outcome:
     """Minimise the cost over the ball that the witness bounds."""
     fewest, budget, eager, depths = known.lower, inf, True, [1e-3, 1e-6]
-    while not _closed(problem, cost, settings.gap, known):
+    while not problem.closed(cost, settings.gap, known):
         if known.upper <= RESTART * budget:
             budget = known.upper
             query = _bound(problem, costing_at_most(problem.region, cost, budget, fewest), settings)
@@ -195,7 +187,7 @@ def _descend(problem: Problem, cost: Cost, settings: Settings, known: Outcome) -
             if lower > known.lower:
                 known = replace(known, lower=min(lower if cost.norm else float(ceil(lower)), known.upper))
         settings.progress(known)
-        if _closed(problem, cost, settings.gap, known):
+        if problem.closed(cost, settings.gap, known):
             break
         if solution.status == "timeout":
             return replace(known, reason=TIMED_OUT)

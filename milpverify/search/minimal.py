@@ -7,12 +7,11 @@ from math import inf
 
 import numpy as np
 
-from milpverify.bounds.propagate import interval_floor
 from milpverify.problem import TIMED_OUT, Outcome, Problem, Settings
-from milpverify.properties import margin_circuit
 from milpverify.regions import Cost, Region
 from milpverify.search.exact import UNDECIDED, Search
 from milpverify.search.incumbent import Incumbent
+from milpverify.search.root import out_of_reach
 
 RESTART = 0.9  # root bounds are worth redoing once the radius has shrunk to this share
 FIRST_LOWER = 1.0  # seconds after which a search stops briefly for a first lower bound
@@ -38,7 +37,8 @@ class Minimisation:
             incumbent.lower = inf
             return incumbent.outcome(proved=True)
         incumbent.raise_lower(incumbent.target if self.cost.norm else incumbent.upper)
-        return incumbent.outcome(incumbent.closed, "" if incumbent.closed else UNDECIDED)
+        closed = self.problem.closed(self.cost, self.settings.gap, incumbent.outcome())
+        return incumbent.outcome(closed, "" if closed else UNDECIDED)
 
     def _ball(self, changes: int | None, cost: float) -> Region:
         """The points that cost at most this much, given how many inputs they may change."""
@@ -50,7 +50,7 @@ class Minimisation:
     def _by_count(self) -> bool:
         """A point that changes k inputs costs at least k, so each k below the target is one question."""
         region, incumbent = self.problem.region, self.incumbent
-        most = min(region.l0, np.count_nonzero((region.low < region.centre) | (region.high > region.centre)))
+        most = min(region.l0, int(((region.low < region.centre) | (region.high > region.centre)).sum()))
         if incumbent.witness is None and self._unreachable():
             return True
         for changes in count():
@@ -143,11 +143,9 @@ class Minimisation:
                 ceiling = radius
 
     def _grow(self, changes: int | None) -> bool:
-        """Search ever larger balls of an unbounded region. True with a witness, or if there is none at all."""
+        """Search ever larger balls of an unbounded region. True with a witness, or if none can exist."""
         incumbent, region = self.incumbent, self.problem.region
-        margins, edges, strict = margin_circuit(self.problem.circuit, self.problem.goal)
-        floor = interval_floor(margins, region)
-        if np.logical_or.reduceat((floor > 0) | (strict & (floor >= 0)), edges[:-1]).all():
+        if out_of_reach(self.problem):
             return True
         radius = 0.01 * (float(np.abs(region.centre * region.weights).max()) or 1.0)
         undecided = 0

@@ -12,11 +12,19 @@ from milpverify.bounds.forward import forward_bounds, is_deep
 from milpverify.bounds.propagate import METHODS, Bounds, interval_floor, tighten, unbounded
 from milpverify.bounds.relaxation import Frame, relax
 from milpverify.network.circuit import Circuit
+from milpverify.problem import Problem
 from milpverify.properties import Goal, margin_circuit
 from milpverify.regions import Region
 
 LOOSE = 0.06  # the share of unstable neurons at which a deep circuit is worth back-substitution too
 CROWDED = 100  # unstable neurons in a deep circuit, from which they are worth a cut
+
+
+def out_of_reach(problem: Problem) -> bool:
+    """Whether intervals alone rule out every disjunct. Unlike a search, they need no bounded region."""
+    margins, edges, strict = margin_circuit(problem.circuit, problem.goal)
+    floor = interval_floor(margins, problem.region)
+    return bool(np.logical_or.reduceat((floor > 0) | (strict & (floor >= 0)), edges[:-1]).all())
 
 
 class Root:
@@ -99,8 +107,5 @@ class Root:
         self.strict = np.insert(self.strict, self.edges[:-1], False)
         self.edges = self.edges + np.arange(len(self.edges))
         self.relaxation = relax(self.margins, self.frame)
-        low, high = (
-            np.insert(side, circuit.inputs + places, end)
-            for side, end in zip(self.bounds, (cuts.least, 0.0), strict=True)
-        )
-        self.bounds = Bounds(low, high)
+        (low, high), at = self.bounds, circuit.inputs + places
+        self.bounds = Bounds(np.insert(low, at, cuts.least), np.insert(high, at, 0.0))

@@ -169,7 +169,7 @@ def _split(question: Question, objective: Objective, settings: Settings) -> Outc
 
 def _is_out_of_reach(question: Question) -> bool:
     """This covers margins that stay constant, which vanish when divided by the distance."""
-    from milpverify.search.reach import out_of_reach
+    from milpverify.search.root import out_of_reach
 
     region = question.region
     return Lift(region, region.nearest).is_linear and out_of_reach(Linear(question, "").problem)
