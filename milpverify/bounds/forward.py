@@ -31,7 +31,7 @@ def is_deep(circuit: Circuit) -> bool:
     if len(circuit.starts) <= DEEP:
         return False
     in_use = circuit.inputs + circuit.starts[1:] - _first_needed(circuit)[1:]
-    return bool(in_use.max() <= NARROW and circuit.inputs <= 16 * NARROW)
+    return bool(in_use.max() <= NARROW and circuit.inputs <= 4 * NARROW)
 
 
 def _least(rows: Floats, low: Floats, high: Floats, radii: Floats) -> Floats:

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from milpverify.arrays import Floats, Ints
 from milpverify.bounds.balls import minimum
 from milpverify.bounds.lanes import Vector, every, load, spread, store, where
-from milpverify.bounds.program import BALLS, PRICE, Matrix, Program, Sheet, Workspace
+from milpverify.bounds.program import BALLS, PRICE, TAIL, Matrix, Program, Sheet, Workspace
 from milpverify.jit import inner
 
 Span = tuple[int, int]
@@ -28,7 +28,9 @@ HUGE = 1e250  # an allowance above this may come from sums that overflowed
 class Rates(NamedTuple):
     """Adam's step sizes for each kind of multiplier, and the share of them that is left at the end.
 
-    A narrower cell needs larger multipliers, so steps also grow with the margins' and with their own.
+    A bound's step is in units of the neurons' mean dual. A narrower cell needs larger multipliers, so
+    steps also grow with the multiplier itself. Each lane's steps get `longer` after an ascent that
+    gained and `shorter` after one that did not.
     """
 
     slope: float
@@ -37,8 +39,9 @@ class Rates(NamedTuple):
     momentum: float
     decay: float
     margin_growth: float = 0.0
-    bound_growth: float = 0.0
     own_growth: float = 0.0
+    longer: float = 1.0
+    shorter: float = 1.0
 
 
 @inner
@@ -135,14 +138,15 @@ def _step(program: Program, work: Workspace, blocks: int, rates: Rates, pace: fl
     sheet, moments, matrix = work.fast, work.moments, program.forward
     margins = len(program.bias) - program.outputs
     zero = spread(sheet.low, 0)
-    pull = zero
+    pull = typical = zero
+    for v in range(program.inputs, margins if rates.bound else 0):
+        typical += abs(load(sheet.dual, v)) * (1 / (margins - program.inputs))
     for v in range(margins, len(program.bias)):
         pull += abs(load(sheet.multiplier, v))
-    slope_rate = zero + pace * rates.slope
-    bound_rate, margin_rate = (
-        pace * (rates.bound + rates.bound_growth * pull),
-        pace * (rates.margin + rates.margin_growth * pull),
-    )
+    pace = pace * load(sheet.multiplier, len(program.bias) + BALLS)
+    slope_rate = pace * rates.slope
+    bound_rate = pace * rates.bound * typical
+    margin_rate = pace * (rates.margin + rates.margin_growth * pull)
     for position in range(blocks):
         b = work.order[position]
         first, last = program.edges[b], program.edges[b + 1]
@@ -212,15 +216,16 @@ def ascend(
             store(moments.best, v, load(exact.multiplier, v))
             store(moments.mean, v, 0)
             store(moments.square, v, 0)
-    for v in range(size, size + BALLS):
+    for v in range(size, size + TAIL):
         store(sheet.multiplier, v, load(exact.multiplier, v))
-    best = spread(sheet.low, -math.inf)
+    best = start = spread(sheet.low, -math.inf)
     for step in range(steps):
         decay = rates.decay ** (step / steps)
         total, _ = substitute(fast, sheet, work.order, blocks)
         bound = total + minimum(fast, sheet, radii, 5 if step else 10, 0.5 * decay)
         better = bound > best
         best = where(better, bound, best)
+        start = start if step else best
         for position in range(blocks):
             first, last = fast.edges[work.order[position]], fast.edges[work.order[position] + 1]
             for v in range(max(first, fast.inputs), last):
@@ -233,7 +238,14 @@ def ascend(
     for position in range(blocks):
         for v in range(fast.edges[work.order[position]], fast.edges[work.order[position] + 1]):
             store(exact.multiplier, v, load(moments.best, v))
-    for v in range(size, size + BALLS):
+    for v in range(size, size + TAIL):
         store(exact.multiplier, v, load(sheet.multiplier, v))
+    # Steps that found nothing better were too long.
+    stride = load(sheet.multiplier, size + BALLS)
+    store(
+        exact.multiplier,
+        size + BALLS,
+        where(best > start, min(stride * rates.longer, 1), max(stride * rates.shorter, 1e-3)),
+    )
     store(exact.scratch, PRICE, load(sheet.scratch, PRICE))
     return best

@@ -11,6 +11,7 @@ from milpverify.jit import kernel
 
 BLOCK = 4
 BALLS = 3  # L0, L1 and squared L2, in that order
+TAIL = BALLS + 1  # rows of multipliers after the neurons': the balls' weights, and the lane's own step size
 # Rows of a sheet's `scratch`: each lane's bound, the price of its balls, and its weight in a sum.
 RESULT, PRICE, WEIGHT = range(3)
 
@@ -121,7 +122,7 @@ class Sheet(NamedTuple):
 
     Minimise cost @ z where low <= z <= high; an input is its own z. `slack` is the rounding allowance
     per unit of a neuron's dual. `multiplier` is a ReLU's lower slope while it is unstable, and
-    otherwise the multiplier of one of its bounds; BALLS more rows weigh the balls against each other.
+    otherwise the multiplier of one of its bounds, and TAIL more rows follow.
     `coefficient` and `dual` are the Lagrangian's factors of each value and each z, and `value` is
     its minimiser. `cost` and `dual` are zero between uses. `sensitivity` sums how strongly the unstable
     neurons depend on each input.
@@ -161,7 +162,7 @@ _local = threading.local()
 def workspace(program: Program) -> Workspace:
     """This thread's scratch memory, grown to fit the program."""
     known: Workspace | None = getattr(_local, "workspace", None)
-    size = len(program.bias) + BALLS + BLOCK
+    size = len(program.bias) + TAIL
     if known is None or len(known.marks) < size:
         size |= 1  # an odd number of rows keeps the planes off each other's cache sets
         exact = Sheet(*aligned(len(Sheet._fields), size, np.float64))

@@ -10,7 +10,7 @@ from milpverify.arrays import Bools, Floats
 from milpverify.bounds import sweeps
 from milpverify.bounds.lagrangian import Rates
 from milpverify.bounds.lanes import LANES
-from milpverify.bounds.program import BALLS, workspace
+from milpverify.bounds.program import BALLS, Sheet, workspace
 from milpverify.bounds.relaxation import Frame, Relaxation, relax
 from milpverify.network.circuit import Circuit
 from milpverify.regions import Region
@@ -32,6 +32,28 @@ def unbounded(relaxation: Relaxation, low: Floats, high: Floats) -> Bounds:
     return Bounds(np.concatenate([low, -rest], axis=-1), np.concatenate([high, rest], axis=-1))
 
 
+def _first_lane(relaxation: Relaxation, sheet: Sheet) -> Bounds:
+    return Bounds(sheet.low[: relaxation.size, 0].copy(), sheet.high[: relaxation.size, 0].copy())
+
+
+def intervals(relaxation: Relaxation, bounds: Bounds) -> Bounds:
+    sheet = relaxation.sheet(*bounds)
+    sweeps.intervals(relaxation.program, sheet)
+    return _first_lane(relaxation, sheet)
+
+
+def near_corner(low: Floats, high: Floats, slope: Floats, bound: Floats) -> Bounds:
+    """The part of a box where a margin can be <= 0, if it is at least `bound` at its worst corner
+    and rises from there by |slope| per unit of each input.
+    """
+    with np.errstate(all="ignore"):
+        reach = -bound / abs(slope) * (1 + 1e-9) + 1e-15 * (abs(low) + abs(high))
+    return Bounds(
+        np.where(slope < 0, np.fmax(low, high - reach), low),
+        np.where(slope > 0, np.fmin(high, low + reach), high),
+    )
+
+
 def tighten(
     relaxation: Relaxation, bounds: Bounds, radii: Floats, method: str, wanted: Bools, deadline: float = inf
 ) -> Bounds:
@@ -48,7 +70,7 @@ def tighten(
         )
     if method == "interval" or time.monotonic() > deadline:
         sweeps.intervals(program, sheet)
-    return Bounds(sheet.low[: relaxation.size, 0].copy(), sheet.high[: relaxation.size, 0].copy())
+    return _first_lane(relaxation, sheet)
 
 
 def neuron_bounds(
@@ -69,4 +91,4 @@ def interval_floor(circuit: Circuit, region: Region) -> Floats:
     """Lower bounds on the outputs by intervals alone, which keep exact zeros and cope with an endless box."""
     relaxation = relax(circuit)
     bounds = unbounded(relaxation, region.low, region.high)
-    return tighten(relaxation, bounds, NO_BALLS, "interval", np.empty(0, bool)).low[-circuit.outputs :]
+    return intervals(relaxation, bounds).low[-circuit.outputs :]

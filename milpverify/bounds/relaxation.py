@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -51,14 +52,46 @@ class Relaxation:
             plane[: self.size] = bounds[:, None] if bounds.ndim == 1 else bounds.T
         return sheet
 
+    def edited(self, dropped: Ints, rows: Rows, bias: Floats) -> "Relaxation":
+        """Without some of the last hidden neurons, which nothing reads, and with new linear ones.
+
+        The new neurons come just before the outputs, and have the origin -1.
+        """
+        program, old, margins = self.program, self.rows, self.size - self.program.outputs
+        hidden = np.delete(np.arange(margins), dropped)
+        order = np.r_[hidden, self.size + np.arange(len(bias)), margins : self.size]
+        starts = np.r_[old.starts, old.starts[-1] + rows.starts[1:]]
+        counts = np.diff(starts)[order]
+        entries = np.repeat(starts[order] - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
+        joined = Rows(
+            np.r_[0, counts.cumsum()],
+            np.r_[old.columns, rows.columns][entries],
+            np.r_[old.weights, rows.weights][entries],
+        )
+        layers = np.unique(
+            np.r_[program.layers[:-1].clip(max=len(hidden)), len(hidden) + len(bias), len(order)]
+        )
+
+        def arranged(known: Any, new: Any) -> Any:
+            return np.concatenate([known, np.broadcast_to(new, (len(bias), *known.shape[1:]))])[order]
+
+        relu, rivals = arranged(program.relu, False), arranged(program.rivals, -1)
+        packed = pack(
+            joined, layers, relu, rivals, arranged(program.bias, bias), arranged(program.error, 0.0)
+        )
+        return Relaxation(packed, joined, arranged(np.arange(self.size), -1), arranged(self.scale, 1.0))
+
     def carry(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """Bounds on the source's variables, as bounds on these."""
         return low[self.origin] / self.scale, high[self.origin] / self.scale
 
-    def reduced(self, low: Floats, high: Floats, pinned: Bools, rescale: bool = False) -> "Relaxation":
+    def reduced(
+        self, low: Floats, high: Floats, pinned: Bools, rescale: bool = False, flatten: bool = False
+    ) -> "Relaxation":
         """Only the pinned neurons, an output among them, and the unstable ones that they depend on.
 
-        Dead neurons and inputs fixed at zero go. Linear neurons are substituted where that saves work.
+        Dead neurons and inputs fixed at zero go. Linear neurons are substituted where that saves work, or
+        all of them with `flatten`.
         With `rescale`, powers of two bring each neuron's range near 1.
         """
         program, inputs = self.program, self.program.inputs
@@ -68,7 +101,7 @@ class Relaxation:
         needed[:inputs] = ~zero[:inputs]
         needed[0] |= not needed[:inputs].any()
         zero[0] &= not needed[0]
-        keep, entries = _plan(self.rows, program.layers, needed, self.unstable(low, high), zero)
+        keep, entries = _plan(self.rows, program.layers, needed, self.unstable(low, high), zero, flatten)
         origin = np.flatnonzero(keep)
         index = np.where(keep, np.cumsum(keep) - 1, -1)
         first = int(keep[:inputs].sum())
@@ -107,7 +140,9 @@ class Relaxation:
 
 
 @kernel
-def _plan(rows: Rows, layers: Ints, needed: Bools, unstable: Bools, zero: Bools) -> tuple[Bools, int]:
+def _plan(
+    rows: Rows, layers: Ints, needed: Bools, unstable: Bools, zero: Bools, flatten: bool
+) -> tuple[Bools, int]:
     """Which variables to keep, and a bound on the number of weights that then remain.
 
     Tries substituting the linear neurons of all layers, of all but the first, and of none.
@@ -136,7 +171,7 @@ def _plan(rows: Rows, layers: Ints, needed: Bools, unstable: Bools, zero: Bools)
                 if keep[v]:
                     entries += count
                     kept += 1
-        if best_work < 0 or entries + NEURON_COST * kept < best_work:
+        if best_work < 0 or (not flatten and entries + NEURON_COST * kept < best_work):
             best, best_work, best_entries = keep, entries + NEURON_COST * kept, entries
     return best, best_entries
 

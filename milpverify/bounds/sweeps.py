@@ -6,7 +6,7 @@ from milpverify.arrays import Bools, Floats, Ints
 from milpverify.bounds.intervals import narrow
 from milpverify.bounds.lagrangian import Rates, Span, ascend, certify, clear, select, substitute
 from milpverify.bounds.lanes import LANES, load, store, where
-from milpverify.bounds.program import BALLS, RESULT, WEIGHT, Program, Sheet, Workspace
+from milpverify.bounds.program import RESULT, TAIL, WEIGHT, Program, Sheet, Workspace
 from milpverify.jit import inner, inplace
 
 STRICT = 1e-200  # stands for "above zero"; every allowance dwarfs it
@@ -66,7 +66,7 @@ def propagate(
     With `shared` all lanes hold one problem and divide its neurons; else each lane has its own.
     """
     sheet = work.exact
-    for v in range(len(program.bias), len(program.bias) + BALLS):
+    for v in range(len(program.bias), len(program.bias) + TAIL):
         store(sheet.multiplier, v, 1)
     for v in range(0 if shared else program.inputs):
         store(sheet.sensitivity, v, 0)
@@ -151,7 +151,7 @@ def condition(
         for lane in range(LANES):
             row = start + min(lane, count - 1)
             v, upper = targets[row] // 2, targets[row] % 2
-            for column in range(program.inputs, size + BALLS):
+            for column in range(program.inputs, size + TAIL):
                 sheet.multiplier[column, lane] = saved[row, column - program.inputs]
             sheet.cost[v, lane] = 1 - 2 * upper
             sheet.scratch[WEIGHT, lane] = weight[row] if lane < count else 0
@@ -165,7 +165,7 @@ def condition(
                 load(influence, v) - min(load(sheet.coefficient, v), 0) * load(sheet.scratch, WEIGHT),
             )
         for lane in range(count):
-            for column in range(program.inputs, size + BALLS):
+            for column in range(program.inputs, size + TAIL):
                 saved[start + lane, column - program.inputs] = sheet.multiplier[column, lane]
         for lane in range(count):
             v, upper = targets[start + lane] // 2, targets[start + lane] % 2

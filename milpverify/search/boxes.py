@@ -12,7 +12,7 @@ from milpverify.bounds import sweeps
 from milpverify.bounds.lagrangian import Rates
 from milpverify.bounds.lanes import LANES
 from milpverify.bounds.program import RESULT, workspace
-from milpverify.bounds.propagate import NO_BALLS, SLOPE_RATES, Bounds, unbounded
+from milpverify.bounds.propagate import NO_BALLS, SLOPE_RATES, Bounds, near_corner, unbounded
 from milpverify.bounds.relaxation import Relaxation, relax
 from milpverify.network.circuit import Circuit
 from milpverify.properties import Goal, margin_circuit
@@ -57,12 +57,7 @@ def bound_tile(relaxation: Relaxation, edges: Ints, bounds: Bounds, wanted: Bool
         bound, slope = sheet.scratch[RESULT, :count], sheet.coefficient[:inputs, :count].T
         margin[:, index] = np.where(wanted[:, index], np.fmax(bound, low[:, first:last].max(axis=1)), inf)
         still = ~(margin[:, index, None] > 0)
-        # The bound rises by |slope| per unit of distance from the worst corner, and must stay <= 0.
-        reach = np.fmin(-bound[:, None] / np.abs(slope) * (1 + 1e-9), inf) + 1e-15 * (
-            width + abs(low[:, :inputs])
-        )
-        start = np.where(slope < 0, np.fmax(low[:, :inputs], high[:, :inputs] - reach), low[:, :inputs])
-        stop = np.where(slope > 0, np.fmin(high[:, :inputs], low[:, :inputs] + reach), high[:, :inputs])
+        start, stop = near_corner(low[:, :inputs], high[:, :inputs], slope, bound[:, None])
         np.minimum(hull.low, start, out=hull.low, where=still)
         np.maximum(hull.high, stop, out=hull.high, where=still)
         np.add(pull, np.abs(slope) * width, out=pull, where=still)

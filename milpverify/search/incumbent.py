@@ -15,6 +15,8 @@ from milpverify.properties import Conjunction
 from milpverify.regions import Cost
 
 ATTACK_SHARE = 0.08  # of the time so far, for further heuristic attacks
+POLISH_SHARE = 0.08  # and for polishing the points that cells suggest
+FORGET = 1.1  # a point that came close sets the standard for those that follow, less so with each
 
 
 class Incumbent:
@@ -26,6 +28,7 @@ class Incumbent:
         self.lower, self.upper = 0.0, inf
         self.effort = Effort()
         self._ceiling, self._retreat = inf, 0.0
+        self._closest, self._polish_time = inf, 0.0
         self._lock, self._attacking = threading.Lock(), threading.Lock()
         self._began, self._attack_time, self._attacks = time.monotonic(), 0.0, 0
 
@@ -72,6 +75,17 @@ class Incumbent:
         if self.settled:
             return True
         return self.offer(polish(problem, self.cost, point, conjunction, self.settings.deadline)) or better
+
+    def consider(self, point: Floats, conjunction: Conjunction, margin: float) -> bool:
+        """`improve`, if the point's margin is among the lowest of late and polishing is within its share."""
+        began = time.monotonic()
+        self._closest = closest = min(max(margin, 0), self._closest * FORGET + 1e-300)
+        spent = self._polish_time > POLISH_SHARE * (began - self._began)
+        if spent or not margin <= (closest if self.settings.attacks else 0):
+            return False
+        better = self.improve(point, conjunction)
+        self._polish_time += time.monotonic() - began
+        return better
 
     def attack(self, effort: int = 1) -> None:
         """Run the heuristics if they are on, and are within their share of the time."""

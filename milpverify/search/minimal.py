@@ -9,7 +9,8 @@ import numpy as np
 
 from milpverify.problem import TIMED_OUT, Outcome, Problem, Settings
 from milpverify.regions import Cost, Region
-from milpverify.search.exact import UNDECIDED, Search
+from milpverify.search.branching import UNDECIDED
+from milpverify.search.exact import Search
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.root import out_of_reach
 

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from milpverify.bounds.cells import Cell
+from milpverify.bounds.conditioning import condition
 from milpverify.bounds.propagate import METHODS, NO_BALLS, Bounds, unbounded
 from milpverify.bounds.relaxation import relax
 from milpverify.network.graph import Graph
@@ -73,4 +74,4 @@ def warm_up() -> None:
             root, np.arange(2), Bounds(bounds.low[None], bounds.high[None]), np.ones((1, 1), bool)
         )
     bounds = Bounds(found.rest.low[0], found.rest.high[0])
-    Cell.root(root.reduced(*bounds, np.ones(root.size, bool)), bounds).tighten(NO_BALLS, 0)
+    condition(Cell.root(root.reduced(*bounds, np.ones(root.size, bool)), bounds), NO_BALLS, 0)
