@@ -8,9 +8,9 @@ from milpverify.bounds.program import TAIL, Rows
 
 WORTHWHILE = 0.1  # the share of the margin's gap that new facets must promise to close
 FIRST_SHARE = 0.7  # of a neuron's chord that a new facet takes over
-IDLE_SHARE = 0.02  # a facet that has taken over less is dropped
+IDLE_SHARE = 0.1  # a facet that has taken over less is dropped, and one that promises less is not added
 # The optimum is a corner, where many facets tie. Other targets' optima break ties, and then the slopes.
-MIXING, TIE = 0.2, 1e-3
+MIXING, TIE = 0.2, 0.1
 
 
 def add_facets(cell: Cell) -> bool:

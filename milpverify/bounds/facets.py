@@ -1,7 +1,7 @@
 """Facets of a ReLU's convex hull over the box of its sources (Anderson et al., 2020).
 
-The triangle knows only the range of z. For a neuron with few sources, as in a convolution, it is loose
-at the very corners where a relaxation's optimum lies, and conditioning cannot narrow it. Write
+The triangle knows only the range of z. It is loose at the very corners where a relaxation's optimum
+lies, and conditioning cannot narrow it for a neuron with few sources, as in a convolution. Write
 z = least + sum of t_j, with each t_j = w_j * (v_j - start_j) in [0, span_j]. For any set I of sources,
 and h outside it,
 
@@ -17,7 +17,7 @@ import numpy as np
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.bounds.relaxation import Relaxation
 
-MOST_SOURCES = 64  # with more, some corner is always near and a facet gains little
+MOST_SOURCES = 320  # beyond this a facet costs more than it gains
 
 
 class Facets(NamedTuple):

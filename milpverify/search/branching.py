@@ -19,7 +19,7 @@ from milpverify.search.root import Root
 FEW_NEURONS = 8  # from here down, a cell's linear program is always worth its time
 # So it is, up to this many, once the margin's bound has stood still for this many splits.
 MANY_NEURONS, STALLS = 150, 3
-CUT_ROUNDS, CUT_EVERY = 4, 3  # rounds of facets at the root, and levels between later ones
+CUT_ROUNDS, CUT_EVERY = 3, 4  # rounds of facets at the root, and levels between later ones
 FEW_SUPPORTS = 2000  # up to this many, under an L0 ball, the changed inputs are chosen before the phases
 UNDECIDED = "a violation lies within the rounding of the model's type, and does not replay"
 

@@ -37,7 +37,7 @@ class BoundJob(CheckJob[OutputBounds]):
         return self.question.timeout
 
     def solve(self, task: Task[OutputBounds], settings: Settings) -> Check:
-        ours, started = task.subject, time.perf_counter()
+        ours, started = task.subject, time.monotonic()
         sign, value = 1 if task.claim.kind == "upper" else -1, task.claim.value or 0.0
         left = sign * value - (ours.upper if sign > 0 else -ours.lower)
         finite = ours.upper - ours.lower < inf
@@ -51,7 +51,7 @@ class BoundJob(CheckJob[OutputBounds]):
             outcome = decide_cases(self.question.network, self._beyond(ours.output, sign, limit), settings)
         except InputError as error:  # the head makes this threshold non-linear
             outcome = Outcome(reason=str(error))
-        return self.salvage(task, outcome, time.perf_counter() - started)
+        return self.salvage(task, outcome, time.monotonic() - started)
 
     def salvage(self, task: Task[OutputBounds], outcome: Outcome, seconds: float) -> Check:
         if outcome.witness is not None:

@@ -86,7 +86,7 @@ class VerdictJob(CheckJob[Subject]):
         )
 
     def _replay(self, task: Task[Subject], point: Floats, settings: Settings, seconds: float | None) -> Check:
-        question, started = task.subject.question, time.perf_counter()
+        question, started = task.subject.question, time.monotonic()
         fault = flaw_of(point, question.network.inputs)
         witness, reason = (None, fault) if fault else _replayed(question, point, settings)
         status: Status = "confirmed" if witness is not None else "spurious"
@@ -95,7 +95,7 @@ class VerdictJob(CheckJob[Subject]):
         fields: dict[str, Any] = {
             "reason": reason,
             "witness": witness,
-            "seconds": time.perf_counter() - started,
+            "seconds": time.monotonic() - started,
         }
         return VerdictCheck(status=status, **_names(task, "sat", seconds), **fields)
 
