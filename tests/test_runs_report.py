@@ -80,7 +80,7 @@ def test_summary_of_certificates():
         (attack("optimal", 0.2, 0.3), "0.2 to 0.3"),
         (attack("bounded", 0.1, 0.4), "0.1 to 0.4"),
         (attack("bounded", 0.1, None), "at least 0.1"),
-        (attack("none", None, None), "infinite (no attack exists)"),
+        (attack("none", None, None), "infinite (half or more have no attack)"),
     ],
 )
 def test_median_distance_claims_only_what_is_proved(third, median):

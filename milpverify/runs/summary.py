@@ -71,7 +71,7 @@ class Summary:
 
 def _between(low: float, high: float, style: str) -> str:
     if math.isinf(low):
-        return "infinite (no attack exists)"
+        return "infinite (half or more have no attack)"
     if math.isinf(high):
         return f"at least {low:{style}}"
     ends = [high] if math.isclose(low, high, rel_tol=SAME_FIGURE) else [low, high]

@@ -82,7 +82,8 @@ class Step:
                 return []
         if step is not None:
             point = self._point(step)
-            margin = self.root.margins.forward(point)[self.root.edges[self.node.disjunct + 1] - 1]
+            first, last = self.root.edges[self.node.disjunct :][:2]
+            margin = self.root.margins.forward(point)[first:last].max()
             if self.incumbent.consider(point, self.conjunction, margin):
                 return [self.node]
         if self.radii[0] < inf and self._supports() <= FEW_SUPPORTS:

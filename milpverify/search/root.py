@@ -13,7 +13,7 @@ from milpverify.bounds.propagate import METHODS, Bounds, interval_floor, tighten
 from milpverify.bounds.relaxation import Frame, relax
 from milpverify.network.circuit import Circuit
 from milpverify.problem import Problem
-from milpverify.properties import Goal, margin_circuit
+from milpverify.properties import Conjunction, Goal, margin_circuit
 from milpverify.regions import Region
 
 LOOSE = 0.06  # the share of unstable neurons at which a deep circuit is worth back-substitution too
@@ -27,11 +27,21 @@ def out_of_reach(problem: Problem) -> bool:
     return bool(np.logical_or.reduceat((floor > 0) | (strict & (floor >= 0)), edges[:-1]).all())
 
 
+def _hardest_last(conjunction: Conjunction, x: Floats, y: Floats) -> Conjunction:
+    """A cell steers by its last margin, so that should be the one that is furthest from met."""
+    order, inputs = conjunction.margins(x, y).argsort(), conjunction.inputs
+    outputs, offset, strict = conjunction.outputs[order], conjunction.offset[order], conjunction.strict[order]
+    return Conjunction(outputs, offset, strict, None if inputs is None else inputs[order])
+
+
 class Root:
     """Disjunct i is the outputs edges[i]:edges[i + 1] of `margins`. `bounds` are the relaxation's."""
 
     def __init__(self, circuit: Circuit, goal: Goal, region: Region) -> None:
         self.region, self.frame = region, Frame.of(region)
+        if any(len(conjunction.offset) > 1 for conjunction in goal):
+            scores = circuit.forward(region.centre)
+            goal = tuple(_hardest_last(conjunction, region.centre, scores) for conjunction in goal)
         self.margins, self.edges, self.strict = margin_circuit(circuit, goal)
         self.relaxation = relax(self.margins, self.frame)
         self.bounds = unbounded(self.relaxation, *self.frame.box(region))
