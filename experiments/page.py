@@ -75,6 +75,7 @@ def write(folder: Path) -> None:
             title = path.stem.removeprefix(f"{kind}_")
             parts.append(_section(f"### {title}", path, lambda table, rows=summarise: markdown(rows(table))))
             parts += [f"![Solved against time]({path.stem}.png)"] * path.with_suffix(".png").exists()
+    parts += [_section("## Commands", path, _commands) for path in folder.glob("commands.csv")]
     target = folder / "README.md"
     if target.exists() and not target.read_text(encoding="utf-8-sig").startswith(INTRODUCTION[:40]):
         raise InputError(f"{target}: this is not a page of results, so it stays; the tables are beside it")
@@ -88,8 +89,16 @@ def _section(heading: str, path: Path, describe: Callable[[pd.DataFrame], str]) 
         f"{name} {value}" for name, value in shown.items() if value is not None and value is not False
     )
     machine = "{cpu}, {cores} cores, {system}".format(**settings["machine"])
-    source = f"[{path.name}]({path.name}), on {machine}. Settings: {options}."
+    source = f"[{path.name}]({path.name}), on {machine}." + f" Settings: {options}." * bool(options)
     return f"{heading}\n\n{source}\n\n{describe(pd.read_csv(path))}"
+
+
+def _commands(table: pd.DataFrame) -> str:
+    return f"""\
+A command is timed as a whole process, with its kernels cached, on all cores unless it says otherwise. The
+Python function is timed in a process that has already called others. Memory is the largest process's peak.
+
+{markdown(table.to_dict("records"))}"""
 
 
 def _scaling(table: pd.DataFrame) -> str:

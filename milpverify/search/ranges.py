@@ -10,14 +10,15 @@ import numpy as np
 
 from milpverify.arrays import Floats
 from milpverify.attacks.polish import polish
-from milpverify.bounds.propagate import neuron_bounds
+from milpverify.bounds.propagate import Bounds, neuron_bounds
 from milpverify.network.circuit import Circuit
 from milpverify.problem import TIMED_OUT, Problem, Settings
 from milpverify.properties import Case, Conjunction
 from milpverify.regions import Region
 from milpverify.search.solve import decide
 
-FLOOR = 1e-7  # of an output's spread: the tolerance for an end near zero, where a relative gap means nothing
+FLOOR = 2.0**-23  # of an output's size: the tolerance for an end near zero, where a relative gap means nothing
+SAMPLES = 32  # points of each box from which that size is taken
 
 
 class OutputRange(NamedTuple):
@@ -32,27 +33,30 @@ class OutputRange(NamedTuple):
 class _End:
     """The minimum of one linear function of the outputs: `proved` <= minimum <= `reached`."""
 
-    def __init__(self, circuit: Circuit, cases: list[Case], direction: Floats, bounds: list[float]) -> None:
-        self.circuit, self.cases, self.direction, self.bounds = circuit, cases, direction, bounds
+    def __init__(self, circuit: Circuit, cases: list[Case], direction: Floats, boxes: list[Bounds]) -> None:
+        self.circuit, self.cases, self.direction = circuit, cases, direction
+        ends = np.array([np.array(box)[:, -circuit.outputs :][:, direction != 0] @ direction[direction != 0] for box in boxes])
+        self.bounds: list[float] = ends.min(axis=1).tolist()
+        self.beyond = float(2 * abs(ends).max() + 1)  # above every value, to find a first one
         self.reached, self.reason = inf, ""
 
     @property
     def proved(self) -> float:
         return min(self.bounds)
 
-    def close(self, settings: Settings, spread: float) -> bool:
+    def close(self, settings: Settings, size: float) -> None:
         """Ask for lower and lower values until there is none. A question that drags on is made easier."""
         self.reason, caution = "", 0.0
         while True:
-            tolerance = max(settings.gap * abs(self.reached), FLOOR * spread) if self.reached < inf else 0
+            tolerance = max(settings.gap * abs(self.reached), FLOOR * size) if self.reached < inf else 0
             index = int(np.argmin(self.bounds))
             if self.bounds[index] == inf or self.reached - self.bounds[index] <= tolerance:
-                return True
-            if settings.remaining <= 0:
-                self.reason = TIMED_OUT
-                return False
-            step = max(0.9 * tolerance, caution * (self.reached - self.bounds[index])) if tolerance else 0
-            level = self.reached - step if self.reached < inf else self.bounds[index] + 2 * spread + 1
+                return
+            if settings.remaining <= 0 or self.beyond == inf:
+                self.reason = TIMED_OUT if self.beyond < inf else "the bounds overflow"
+                return
+            step = max(0.9 * tolerance, caution * (self.reached - self.bounds[index]))
+            level = self.reached - step if self.reached < inf else self.beyond
             deadline = settings.deadline - (0 if caution else 0.2 * min(settings.remaining, 1e9))
             problem = self._problem(self.cases[index], level)
             outcome = decide(problem, replace(settings, deadline=deadline))
@@ -66,7 +70,7 @@ class _End:
                 caution = 0.5
             else:
                 self.reason = outcome.reason
-                return False
+                return
 
     def _probe(self, index: int, settings: Settings) -> None:
         """Halve the gap by quick searches, so that witnesses do not creep down in tiny steps."""
@@ -95,7 +99,7 @@ class _End:
             Conjunction(
                 np.vstack([c.outputs, self.direction]),
                 np.append(c.offset, -level),
-                np.append(c.strict, False),
+                np.append(c.strict, True),
                 None if c.inputs is None else np.vstack([c.inputs, np.zeros(self.circuit.inputs)]),
             )
             for c in case.goal
@@ -113,28 +117,17 @@ class _End:
 def output_ranges(circuit: Circuit, cases: Iterable[Case], settings: Settings) -> list[OutputRange]:
     """The ranges over the union of the cases, whose goals hold only conditions on the inputs."""
     cases, outputs = list(cases), circuit.outputs
-    method = "crown"
-    boxes = [
-        neuron_bounds(circuit, Region.box(case.low, case.high), method, settings.deadline) for case in cases
-    ]
-    ends = [
-        _End(
-            circuit,
-            cases,
-            sign * np.eye(outputs)[j],
-            [sign * float(box[sign < 0][j - outputs]) for box in boxes],
-        )
-        for j in range(outputs)
-        for sign in (1, -1)
-    ]
+    boxes = [neuron_bounds(circuit, Region.box(c.low, c.high), "crown", settings.deadline) for c in cases]
+    ends = [_End(circuit, cases, sign * row, boxes) for row in np.eye(outputs) for sign in (1, -1)]
     pairs = list(zip(ends[::2], ends[1::2], strict=True))
-    spreads = np.repeat([-high.proved - low.proved for low, high in pairs], 2)
-    waiting = list(zip(ends, spreads.tolist(), strict=True))
+    shares = np.random.default_rng(0).random((SAMPLES, circuit.inputs))
+    sizes = np.max([abs(circuit.forward(c.low + shares * (c.high - c.low))).max(axis=0) for c in cases], axis=0)
+    waiting = list(zip(ends, sizes.repeat(2).tolist(), strict=True))
     for _ in range(2):  # an equal share of the time for each, and then what the quick ones left
-        for turn, (end, spread) in enumerate(waiting):
+        for turn, (end, size) in enumerate(waiting):
             deadline = time.monotonic() + settings.remaining / (len(waiting) - turn)
-            end.close(replace(settings, deadline=deadline), spread)
-        waiting = [(end, spread) for end, spread in waiting if end.reason == TIMED_OUT]
+            end.close(replace(settings, deadline=deadline), size)
+        waiting = [(end, size) for end, size in waiting if end.reason == TIMED_OUT]
     return [
         OutputRange(low.proved, -high.proved, not (low.reason or high.reason), low.reason or high.reason)
         for low, high in pairs
