@@ -88,12 +88,22 @@ def _jobs() -> Iterator[Job]:
     for count in (1, 1000):
         size, table, claims = f"{count:,} of the example's rows", f"{count}.csv", f"claims{count}.csv"
         query = f"small.onnx {table} --minimize linf"
-        yield "attack", size, f"attack {query}", partial(milpverify.attack, "small.onnx", table, minimize="linf")
+        yield (
+            "attack",
+            size,
+            f"attack {query}",
+            partial(milpverify.attack, "small.onnx", table, minimize="linf"),
+        )
         check = partial(milpverify.crosscheck, "small.onnx", table, minimize="linf", claims=claims)
         yield "crosscheck", size, f"crosscheck {query} --claims {claims}", check
     for depth in (5, 500):
         scaling = partial(milpverify.scaling, widths=[10], depths=[depth], switching=0.01, rows="0:2")
-        yield "scaling", f"depth {depth}", f"scaling --widths 10 --depths {depth} --switching 0.01 --rows 0:2", scaling
+        yield (
+            "scaling",
+            f"depth {depth}",
+            f"scaling --widths 10 --depths {depth} --switching 0.01 --rows 0:2",
+            scaling,
+        )
 
 
 def _process(line: str) -> Record:

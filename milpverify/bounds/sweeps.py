@@ -75,6 +75,7 @@ def propagate(
         first, last = program.layers[layer], program.layers[layer + 1]
         # A target is 2 * variable for a lower bound, and one more for an upper bound.
         targets[:] = 2 * first - 1
+        _default_multipliers(program, sheet, first, last)
         exact_already = layer == 0 or (layer == 1 and min(radii[0], radii[1], radii[2]) == math.inf)
         while not exact_already:
             busy = False
@@ -91,7 +92,6 @@ def propagate(
             if not busy:
                 break
             blocks = select(program, work)
-            _default_multipliers(program, sheet, first, last)
             _solve(program, fast, work, blocks, radii, steps if layer > 1 else 0, rates, (0, 0))
             if not shared:
                 _add_sensitivity(program, sheet)
@@ -102,10 +102,10 @@ def propagate(
                         sheet.high[v, other] = min(sheet.high[v, other], -bound)
                     elif v < last:
                         sheet.low[v, other] = max(sheet.low[v, other], bound)
-            for position in range(blocks if steps else 0):
+            for position in range(blocks):
                 b = work.order[position]
-                _default_multipliers(program, sheet, program.edges[b], program.edges[b + 1])
-        _default_multipliers(program, sheet, first, last)
+                if steps or program.edges[b] >= first:
+                    _default_multipliers(program, sheet, program.edges[b], program.edges[b + 1])
 
 
 @inplace

@@ -17,7 +17,9 @@ from milpverify.properties import Case, Conjunction
 from milpverify.regions import Region
 from milpverify.search.solve import decide
 
-FLOOR = 2.0**-23  # of an output's size: the tolerance for an end near zero, where a relative gap means nothing
+FLOOR = (
+    2.0**-23
+)  # of an output's size: the tolerance for an end near zero, where a relative gap means nothing
 SAMPLES = 32  # points of each box from which that size is taken
 
 
@@ -35,7 +37,12 @@ class _End:
 
     def __init__(self, circuit: Circuit, cases: list[Case], direction: Floats, boxes: list[Bounds]) -> None:
         self.circuit, self.cases, self.direction = circuit, cases, direction
-        ends = np.array([np.array(box)[:, -circuit.outputs :][:, direction != 0] @ direction[direction != 0] for box in boxes])
+        ends = np.array(
+            [
+                np.array(box)[:, -circuit.outputs :][:, direction != 0] @ direction[direction != 0]
+                for box in boxes
+            ]
+        )
         self.bounds: list[float] = ends.min(axis=1).tolist()
         self.beyond = float(2 * abs(ends).max() + 1)  # above every value, to find a first one
         self.reached, self.reason = inf, ""
@@ -121,7 +128,9 @@ def output_ranges(circuit: Circuit, cases: Iterable[Case], settings: Settings) -
     ends = [_End(circuit, cases, sign * row, boxes) for row in np.eye(outputs) for sign in (1, -1)]
     pairs = list(zip(ends[::2], ends[1::2], strict=True))
     shares = np.random.default_rng(0).random((SAMPLES, circuit.inputs))
-    sizes = np.max([abs(circuit.forward(c.low + shares * (c.high - c.low))).max(axis=0) for c in cases], axis=0)
+    sizes = np.max(
+        [abs(circuit.forward(c.low + shares * (c.high - c.low))).max(axis=0) for c in cases], axis=0
+    )
     waiting = list(zip(ends, sizes.repeat(2).tolist(), strict=True))
     for _ in range(2):  # an equal share of the time for each, and then what the quick ones left
         for turn, (end, size) in enumerate(waiting):
