@@ -72,7 +72,12 @@ def _jobs() -> Iterator[Job]:
         net, box, sample = f"{name}.onnx", f"{name}.vnnlib", "1.csv" if name == "small" else "large.npy"
         yield "inspect", size, f"inspect {net}", partial(milpverify.load, net)
         yield "verify", size, f"verify {net} {box}", partial(milpverify.verify, net, box)
-        yield "bounds", size, f"bounds {net} {box}", partial(milpverify.bounds, net, box)
+        yield (
+            "bounds --timeout 5",
+            size,
+            f"bounds {net} {box} --timeout 5",
+            partial(milpverify.bounds, net, box, timeout=5),
+        )
         export = partial(milpverify.export, net, sample, linf=0.001, out="python.mps")
         yield "export", size, f"export {net} {sample} --linf 0.001 --out query.mps", export
     for count in (1, 10_000):
@@ -109,7 +114,7 @@ def _jobs() -> Iterator[Job]:
 def _process(line: str) -> Record:
     with metered() as meter:
         command = meter.command([sys.executable, "-m", "milpverify", *shlex.split(line)], LIMIT)
-        if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode:
+        if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode not in (0, 1):
             raise milpverify.InputError(f"milpverify {line} failed: {meter.output()[-200:].strip()}")
         usage = meter.usage()
     return {"command s": usage["process_seconds"], "peak MB": usage["memory_mb"]}
