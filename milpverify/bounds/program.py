@@ -59,6 +59,7 @@ def _pack(rows: Rows, edges: Ints, block_of: Ints) -> tuple[Matrix, Matrix]:
     """The rows in blocks, and their transpose in blocks with ascending columns."""
     size, blocks = edges[-1], len(edges) - 1
     spans, back_spans = np.zeros(blocks + 1, np.int64), np.zeros(blocks + 2, np.int64)
+    # One pass counts the entries and a second fills them. `place` is one past a column's latest entry.
     place, last_row = np.zeros(size, np.int64), np.zeros(blocks, np.int64)
     for b in range(blocks):
         count = spans[b]

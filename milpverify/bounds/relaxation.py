@@ -16,6 +16,7 @@ from milpverify.network.circuit import Circuit
 from milpverify.regions import Region
 
 NEURON_COST = 12  # a neuron's elementwise work, in multiply-adds
+MOST_FLAT_ENTRIES = 500_000  # flattening can square the number of weights, and is given up beyond this
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +92,7 @@ class Relaxation:
         """Only the pinned neurons, an output among them, and the unstable ones that they depend on.
 
         Dead neurons and inputs fixed at zero go. Linear neurons are substituted where that saves work, or
-        all of them with `flatten`.
+        all of them with `flatten` if that stays small.
         With `rescale`, powers of two bring each neuron's range near 1.
         """
         program, inputs = self.program, self.program.inputs
@@ -171,7 +172,8 @@ def _plan(
                 if keep[v]:
                     entries += count
                     kept += 1
-        if best_work < 0 or (not flatten and entries + NEURON_COST * kept < best_work):
+        settled = flatten and best_entries <= MOST_FLAT_ENTRIES
+        if best_work < 0 or (not settled and entries + NEURON_COST * kept < best_work):
             best, best_work, best_entries = keep, entries + NEURON_COST * kept, entries
     return best, best_entries
 

@@ -25,10 +25,10 @@ class Frontier(Generic[Item]):
         self._work(lambda: stop() or (threads > 1 and time.monotonic() > joined))
         if threads > 1 and self.items and not stop():
             with ThreadPoolExecutor(threads - 1) as pool:
-                helpers = [pool.submit(self._work, stop) for _ in range(threads - 1)]
+                others = [pool.submit(self._work, stop) for _ in range(threads - 1)]
                 self._work(stop)
-                for helper in helpers:
-                    helper.result()
+                for other in others:
+                    other.result()
         return not self.items
 
     def _work(self, stop: Callable[[], bool]) -> None:
