@@ -21,6 +21,7 @@ from milpverify.properties import Conjunction
 from milpverify.regions import COSTS, Region
 from milpverify.search.boxes import BoxBounder
 from milpverify.search.branching import Start, first_node
+from milpverify.search.incumbent import Incumbent
 from milpverify.search.root import Root
 from milpverify.search.solve import decide, minimize
 from tests.scenarios import SEEDS
@@ -215,6 +216,17 @@ def test_the_search_alone_finds_the_minimum_of_the_heuristics_and_of_milp(kind, 
     outcomes = [minimize(problem, COSTS[cost], settings) for settings in ways]
     assert all(outcome.proved for outcome in outcomes)
     assert max(outcome.lower for outcome in outcomes) <= min(outcome.upper for outcome in outcomes)
+
+
+def test_a_witness_that_another_thread_finds_first_costs_no_optimality(monkeypatch):
+    improve = Incumbent.improve
+    monkeypatch.setattr(Incumbent, "improve", lambda *arguments: improve(*arguments) and False)
+    monkeypatch.setattr(Incumbent, "consider", lambda *arguments: False)
+    monkeypatch.setattr(Incumbent, "retreat", lambda self: pytest.fail("the target gave way"))
+    circuit, region, points = case("dense", "linf", 0)
+    problem = problem_of(circuit, region, lowest_share(circuit, points, 0.04))
+    outcome = minimize(problem, COSTS["linf"], Settings(attacks=False))
+    assert outcome.proved and outcome.upper - outcome.lower <= 1e-4 * outcome.upper
 
 
 def test_progress_reports_only_true_bounds():

@@ -61,6 +61,7 @@ class Search:
     def _expand(self, task: Task) -> list[Task]:
         root, incumbent = self.root, self.incumbent
         incumbent.attack()
+        target = incumbent.target
         try:
             with np.errstate(all="ignore"):
                 if isinstance(task, Boxes):
@@ -68,7 +69,10 @@ class Search:
                 task = task if isinstance(task, Node) else first_node(root, task)
                 return [*Step(root, incumbent, self.region(), task).run()]
         except Undecided as cause:
-            if self.settings.remaining <= 0 or (self.follows and incumbent.retreat()):
+            # If another thread has shrunk the region meanwhile, the cell's point may just have been too late.
+            if self.settings.remaining <= 0 or (
+                self.follows and (incumbent.target < target or incumbent.retreat())
+            ):
                 return [task]
             self.doubt = str(cause)
         except FloatingPointError as cause:
