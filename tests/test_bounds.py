@@ -1,5 +1,6 @@
 """Every kind of bound and cut must hold at sampled points, on networks too large to enumerate."""
 
+import weakref
 from dataclasses import replace
 from math import inf
 
@@ -21,6 +22,7 @@ from milpverify.properties import Conjunction
 from milpverify.regions import COSTS, Region
 from milpverify.search.boxes import BoxBounder
 from milpverify.search.branching import Start, first_node
+from milpverify.search.exact import Search
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.root import Root
 from milpverify.search.solve import decide, minimize
@@ -227,6 +229,16 @@ def test_a_witness_that_another_thread_finds_first_costs_no_optimality(monkeypat
     problem = problem_of(circuit, region, lowest_share(circuit, points, 0.04))
     outcome = minimize(problem, COSTS["linf"], Settings(attacks=False))
     assert outcome.proved and outcome.upper - outcome.lower <= 1e-4 * outcome.upper
+
+
+def test_an_abandoned_search_is_freed_without_the_garbage_collector():
+    circuit, region, points = case("dense", "linf", 0)
+    problem = problem_of(circuit, region, lowest_share(circuit, points, 0.04))
+    search = Search(Incumbent(problem, None, Settings(attacks=False)), lambda: region)
+    assert search.frontier.items
+    alive = weakref.ref(search)
+    del search
+    assert alive() is None
 
 
 def test_progress_reports_only_true_bounds():

@@ -27,11 +27,11 @@ class Search:
         self.incumbent, self.region, self.follows = incumbent, region, follows
         self.settings, self.doubt = incumbent.settings, ""
         self.root = Root(incumbent.problem.circuit, incumbent.problem.goal, region())
-        self.frontier = Frontier(self._open(), self._expand)
+        self.frontier = Frontier(self._open())
 
     def run(self, stop: Callable[[], bool]) -> bool:
         """True once nothing is left to search."""
-        return self.frontier.run(self.settings.threads, stop)
+        return self.frontier.run(self._expand, self.settings.threads, stop)
 
     @property
     def left(self) -> float:

@@ -12,26 +12,29 @@ ALONE = 0.03  # seconds before further threads join, since most searches are ove
 
 
 class Frontier(Generic[Item]):
-    """`expand` turns one item into those that replace it; the last of them is taken next."""
+    """It keeps no reference to its owner, so that an abandoned search frees its cells at once."""
 
-    def __init__(self, items: Iterable[Item], expand: Callable[[Item], list[Item]]) -> None:
-        self.items, self._expand = list(items), expand
+    def __init__(self, items: Iterable[Item]) -> None:
+        self.items = list(items)
         self._busy, self._failed = 0, False
         self._changed = threading.Condition()
 
-    def run(self, threads: int, stop: Callable[[], bool]) -> bool:
-        """Work until the stack is empty, which gives True, or until `stop`. It may be run again."""
+    def run(self, expand: Callable[[Item], list[Item]], threads: int, stop: Callable[[], bool]) -> bool:
+        """Work until the stack is empty, which gives True, or until `stop`. It may be run again.
+
+        `expand` turns one item into those that replace it; the last of them is taken next.
+        """
         joined = time.monotonic() + ALONE
-        self._work(lambda: stop() or (threads > 1 and time.monotonic() > joined))
+        self._work(expand, lambda: stop() or (threads > 1 and time.monotonic() > joined))
         if threads > 1 and self.items and not stop():
             with ThreadPoolExecutor(threads - 1) as pool:
-                others = [pool.submit(self._work, stop) for _ in range(threads - 1)]
-                self._work(stop)
+                others = [pool.submit(self._work, expand, stop) for _ in range(threads - 1)]
+                self._work(expand, stop)
                 for other in others:
                     other.result()
         return not self.items
 
-    def _work(self, stop: Callable[[], bool]) -> None:
+    def _work(self, expand: Callable[[Item], list[Item]], stop: Callable[[], bool]) -> None:
         try:
             while not stop():
                 with self._changed:
@@ -40,7 +43,7 @@ class Frontier(Generic[Item]):
                         return
                     item = self.items.pop()
                     self._busy += 1
-                children = self._expand(item)
+                children = expand(item)
                 with self._changed:
                     self.items.extend(children)
                     self._busy -= 1
