@@ -11,7 +11,7 @@ import time
 import uuid
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -54,6 +54,9 @@ class ClusterRunner:
                 self._client: Any = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"--scheduler {address}: no dask scheduler answers: {_line(error)}") from None
+        # The client logs a lost connection from its own thread, which would come before our one line.
+        self._quiet = ExitStack()
+        self._quiet.enter_context(silence_logging_cmgr(logging.CRITICAL))
         with self._connected():
             self._client.subscribe_topic(self._name, self._hear)
             # As a task and not scattered data, the job outlives the worker that first held it.
@@ -85,7 +88,7 @@ class ClusterRunner:
     def close(self) -> dict[int, Stopped]:
         heard = {number: self._heard[number] for number in self._futures if number in self._heard}
         self._futures.clear()
-        with silence_logging_cmgr(logging.CRITICAL), suppress(OSError):
+        with self._quiet, suppress(OSError):
             self._client.close(timeout=1)  # the scheduler cancels the tasks of a client that has left
         return heard
 
