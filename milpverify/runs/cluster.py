@@ -36,6 +36,8 @@ CONNECT_SECONDS = 5
 NEWS_SECONDS = 1.0
 """How often the scheduler is asked for its size, and at most how often a task sends its progress."""
 
+_silenced: list[ExitStack] = []
+
 
 class ClusterRunner:
     """A `Runner` with one task for each thread of the cluster, or at most `limit`."""
@@ -125,6 +127,8 @@ class ClusterRunner:
         except (InputError, KeyboardInterrupt):
             raise
         except BaseException as error:  # dask reports a lost scheduler in many ways, cancellation among them
+            # The client's thread may go on logging the loss after it is closed.
+            _silenced.append(self._quiet.pop_all())
             self.close()
             raise InputError(f"--scheduler {self.address}: the cluster failed: {_line(error)}") from error
 
