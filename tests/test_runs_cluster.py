@@ -123,6 +123,8 @@ def test_lost_scheduler_gives_one_line_and_the_run_resumes_at_home(cluster, tmp_
     gatekeeper(tmp_path)
     cluster.scheduler.kill()
     _, errors = run.communicate()
+    # The run may have connected before the worker did, and rightly said so.
+    errors = errors.removeprefix(f"--scheduler {cluster.address}: waiting for workers to join\n")
     assert errors.startswith(f"--scheduler {cluster.address}: the cluster failed") and errors.count("\n") == 1
     (tmp_path / "open").touch()
     list(execute(Toy(), gated(tmp_path), 1, store=Store(out, RUN)))
