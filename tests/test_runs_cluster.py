@@ -98,7 +98,7 @@ def test_ctrl_c_stops_the_remote_task_and_shows_its_incumbent(cluster, tmp_path)
     time.sleep(1)  # the task's progress has to cross the scheduler
     run.send_signal(signal.SIGINT)
     printed, errors = run.communicate()
-    assert (run.returncode, errors) == (130, "")
+    assert (run.returncode, after_joining(errors, cluster)) == (130, "")
     assert json.loads(printed.splitlines()[4])["reason"] == INTERRUPTED
     wait_until(lambda: all_ended([solver]), 30)
 
@@ -117,14 +117,18 @@ def test_killed_cluster_worker_loses_nothing(cluster, tmp_path):
     assert pd.read_csv(out).row.tolist() == list(range(8))
 
 
+def after_joining(errors, cluster):
+    """A run may connect before its worker does, and rightly says so."""
+    return errors.removeprefix(f"--scheduler {cluster.address}: waiting for workers to join\n")
+
+
 def test_lost_scheduler_gives_one_line_and_the_run_resumes_at_home(cluster, tmp_path):
     out = tmp_path / "results.csv"
     run = launch(tmp_path, out, cluster.address)
     gatekeeper(tmp_path)
     cluster.scheduler.kill()
     _, errors = run.communicate()
-    # The run may have connected before the worker did, and rightly said so.
-    errors = errors.removeprefix(f"--scheduler {cluster.address}: waiting for workers to join\n")
+    errors = after_joining(errors, cluster)
     assert errors.startswith(f"--scheduler {cluster.address}: the cluster failed") and errors.count("\n") == 1
     (tmp_path / "open").touch()
     list(execute(Toy(), gated(tmp_path), 1, store=Store(out, RUN)))
