@@ -11,9 +11,10 @@ from scipy.optimize import linprog
 from milpverify.bounds.conditioning import condition
 from milpverify.bounds.cutting import add_facets
 from milpverify.bounds.energy import energy_cuts
-from milpverify.bounds.facets import tightest_facets
+from milpverify.bounds.facets import Neurons, tightest_facets
 from milpverify.bounds.forward import forward_bounds, is_deep
-from milpverify.bounds.propagate import METHODS, neuron_bounds
+from milpverify.bounds.program import product
+from milpverify.bounds.propagate import METHODS, intervals, neuron_bounds, unbounded
 from milpverify.bounds.relaxation import Frame, relax
 from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
@@ -143,18 +144,28 @@ def test_energy_cuts_hold_and_touch_their_corner(norm, seed):
     assert not region.is_box or sides[-1, 0] > -1e-6
 
 
+@pytest.mark.parametrize("window", [1, 2, 4])
 @pytest.mark.parametrize("seed", range(20))
-def test_a_facet_is_the_concave_envelope_at_its_point(seed):
-    random, graph = np.random.default_rng(seed), Graph(4)
-    weights, bias = random.normal(size=(1, 4)), random.normal(size=1)
+def test_a_facet_of_a_pooled_relu_holds_and_is_near_its_concave_envelope(window, seed):
+    random, graph = np.random.default_rng(seed), Graph(5)
+    weights, bias = random.normal(size=(window, 5)), 0.3 * random.normal(size=window)
     graph.relu(graph.affine([0], weights, bias))
-    low, high, point = np.full(6, -1.0), np.ones(6), random.uniform(-1, 1, 6)
-    facet = tightest_facets(relax(lower(graph)), low, high, np.array([4]), point)
-    corners = np.array(np.meshgrid(*[[-1.0, 1.0]] * 4)).reshape(4, -1)
-    values = np.maximum(weights @ corners + bias, 0)[0]
-    assert (facet.weights[0] @ corners[facet.columns[0]] + facet.bias >= values).all()
-    envelope = -linprog(-values, A_eq=np.vstack([corners, np.ones(16)]), b_eq=np.r_[point[:4], 1]).fun
-    assert facet.weights[0] @ point[facet.columns[0]] + facet.bias[0] == pytest.approx(envelope, abs=1e-7)
+    graph.max(graph.output, np.arange(window)[None])
+    root = relax(lower(graph))
+    bounds = intervals(root, unbounded(root, np.full(5, -1.0), np.ones(5)))
+    flat = root.reduced(*bounds, np.arange(root.size) == root.size - 1, flatten=True)
+    program, (low, high), place = flat.program, flat.carry(*bounds), random.random(flat.size)
+    gaps = flat.unstable(low, high) * 1.0
+    low = np.where(program.relu, low.clip(0), low)
+    neurons = Neurons(flat.rows, program.bias, program.error, low, high - low, gaps, program.rounding)
+    rows, offset = tightest_facets(neurons, np.flatnonzero(program.relu)[-1:], place)
+
+    corners = np.array(np.meshgrid(*[[-1.0, 1.0]] * 5)).reshape(5, -1)
+    values, point = (weights @ corners + bias[:, None]).max(axis=0).clip(0), 2 * place[:5] - 1
+    assert (rows.weights @ corners[rows.columns] + offset >= values).all()
+    envelope = -linprog(-values, A_eq=np.vstack([corners, np.ones(32)]), b_eq=np.r_[point, 1]).fun
+    reached = rows.weights @ point[rows.columns] + offset[0]
+    assert reached == pytest.approx(envelope, abs=1e-7 if window == 1 else 0.1 * values.max())
 
 
 @kinds
@@ -175,7 +186,10 @@ def test_cells_never_lose_a_violating_point(kind, norm, seed):
         assert condition(cell, root.frame.radii(region))
         if add_facets(cell):
             assert condition(cell, root.frame.radii(region))
-        low, high = (np.delete(side, cell.cuts) for side in cell.full_bounds())
+        low, high = cell.full_bounds()
+        values = np.where(cell.base.program.relu, z.clip(0), z)[:, cell.view.origin]
+        for point in values[:5]:
+            assert (point[cell.owners] <= product(cell.facets.rows, point) + cell.facets.bias + 1e-12).all()
         assert (low <= z + 1e-12).all() and (z - 1e-12 <= high).all()
         if not cell.unstable.any():
             break

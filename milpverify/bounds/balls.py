@@ -43,7 +43,7 @@ def minimum(program: Program, sheet: Sheet, radii: Floats, trials: int, rate: fl
 
     `radii` holds the L0, L1 and squared L2 limits, which are positive and may be infinite.
     """
-    inputs, mix = program.inputs, len(program.bias)
+    inputs, mix = program.inputs, program.tail
     zero = spread(sheet.low, 0)
     best = size = zero
     for v in range(inputs):

@@ -1,20 +1,19 @@
 """A cell: the points of a region, with some phases fixed, that meet one conjunction."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.bounds.balls import TINY
-from milpverify.bounds.program import TAIL, Rows
-from milpverify.bounds.propagate import Bounds, intervals
+from milpverify.bounds.program import TAIL, Facets, Rows, product
+from milpverify.bounds.propagate import Bounds
 from milpverify.bounds.relaxation import Relaxation
 
 FIRST_PROGRESS = 0.05  # the share of its range by which a bound is expected to move at first
-STACK_BYTES = 100e6  # of multipliers that waiting cells may keep; deeper ones start afresh
+STACK_BYTES = 100e6  # of multipliers and facets that waiting cells may keep; deeper ones start afresh
 SHRINK = 0.75  # the view is rebuilt when this share of its open variables is left
-LAST_MARGIN = -TAIL - 1  # the column of `saved` that holds the last margin's multiplier
 
 
 class Optimum(NamedTuple):
@@ -29,13 +28,14 @@ class Optimum(NamedTuple):
 class Cell:
     """Bounds that hold at every violating point of the cell, and the multipliers that proved them.
 
-    `base` has the neurons that were unstable at the `start`, then the `cuts`, then the conjunction's
-    margins. `outer` is its bounds as of the last rebuild, `pinned` marks the neurons that every view
-    must keep, and `progress` is how far each of their ends has moved of late.
+    `base` has the neurons that were unstable at the `start`, then the conjunction's margins. `outer` is
+    its bounds as of the last rebuild, `pinned` marks the neurons that every view must keep, and `progress`
+    is how far each of their ends has moved of late.
 
-    `view` is what remains of the base, within `low` and `high`. A target is 2 * variable for a lower
-    bound and one more for an upper bound; the last is the last margin's lower bound. Each has a row of
-    multipliers in `saved`. `influence` is what a unit of slack in each chord costs that margin.
+    `view` is what remains of the base, within `low` and `high` and below the `facets`. `flat` is the view
+    without its linear neurons, once facets have needed it. A target is 2 * variable for a lower bound and
+    one more for an upper bound; the last is the last margin's lower bound. Each has a row of multipliers
+    in `saved`. `influence` is what a unit of slack in each chord costs that margin.
     """
 
     base: Relaxation
@@ -48,9 +48,10 @@ class Cell:
     high: Floats
     targets: Ints
     saved: Floats
+    facets: Facets
+    flat: Relaxation | None = None
     influence: Floats = field(default_factory=lambda: np.empty(0))
     optimum: Optimum = Optimum(*np.empty((3, 0)))
-    cuts: Ints = field(default_factory=lambda: np.empty(0, int))
     depth: int = 0
     open_at_rebuild: float = np.inf
 
@@ -63,7 +64,34 @@ class Cell:
         saved = np.r_[slopes, np.ones(TAIL)][None].astype(np.float32)
         view, progress = replace(base, origin=np.arange(size)), np.full((size, 2), FIRST_PROGRESS)
         targets = np.array([2 * size - 2])
-        return cls(base, bounds, bounds, margins, progress, view, low.copy(), high.copy(), targets, saved)
+        return cls(
+            base,
+            bounds,
+            bounds,
+            margins,
+            progress,
+            view,
+            low.copy(),
+            high.copy(),
+            targets,
+            saved,
+            Facets.none(size),
+        )
+
+    @property
+    def neurons(self) -> int:
+        """How many columns of `saved` come before the facets'. The last margin's is the last of them."""
+        return self.view.size - self.view.program.inputs
+
+    @property
+    def shares(self) -> Floats:
+        """The facets' columns of `saved`."""
+        return self.saved[:, self.neurons : -TAIL]
+
+    @property
+    def owners(self) -> Ints:
+        """The ReLU of each facet."""
+        return np.repeat(np.arange(self.view.size), np.diff(self.facets.spans))
 
     @property
     def unstable(self) -> Bools:
@@ -104,8 +132,14 @@ class Cell:
         self.high[: len(inputs)] = np.minimum(self.high[: len(inputs)], high[inputs])
 
     def branching_neuron(self) -> int:
-        """The neuron whose chord costs most. Its width counts too, as a split narrows those that follow."""
-        score = (self.influence + 1e-9) * (self.high - self.low) ** 0.7 * self.gaps**0.3
+        """The neuron whose chord costs most, the more so if the relaxation's optimum strays from its ReLU.
+
+        Its width counts too, as a split narrows those that follow.
+        """
+        view, values, gaps = self.view, self.optimum.values, self.gaps
+        excess = values - np.maximum(product(view.rows, values) + view.program.bias, 0)
+        strayed = excess.clip(0) / (gaps + 1e-300) + 0.06
+        score = (self.influence + 1e-9) * (self.high - self.low) ** 0.7 * gaps**0.3 * strayed**0.5
         return int(np.where(self.unstable, np.nan_to_num(score), -1).argmax())
 
     def children(self, variable: int) -> list["Cell"]:
@@ -122,9 +156,10 @@ class Cell:
             if variable >= inputs:
                 child.saved[:, variable - inputs] = 0
             children.append(child)
-        if self.saved.nbytes * self.depth > STACK_BYTES:
+        if (self.saved.nbytes + 2 * self.facets.rows.weights.nbytes) * self.depth > STACK_BYTES:
             for waiting in children[:-1]:
-                waiting.targets, waiting.saved = waiting.targets[-1:], waiting.saved[-1:].copy()
+                waiting.targets, waiting.facets = waiting.targets[-1:], Facets.none(self.view.size)
+                waiting.saved = np.hstack([waiting.saved[-1:, : self.neurons], waiting.saved[-1:, -TAIL:]])
         return children
 
     def shrink(self) -> None:
@@ -134,45 +169,43 @@ class Cell:
         if still_open < SHRINK * self.open_at_rebuild:
             self.outer, self.open_at_rebuild = self.full_bounds(), still_open
             if len(self.influence):
-                self._rebuild(self.view.origin)
+                self._rebuild()
 
     def complete(self) -> None:
         """Bring back the sign of every neuron that conditioning has decided."""
         self.outer = self.full_bounds()
         self.pinned = self.pinned | (self.base.unstable(*self.start) & ~self.base.unstable(*self.outer))
         if self.pinned.sum() > self.pinned[self.view.origin].sum():
-            self._rebuild(self.view.origin)
+            self._rebuild()
 
-    def extend(self, dropped: Ints, rows: Rows, bias: Floats, multipliers: Floats) -> None:
-        """Drop some cuts, and add rows that are at most 0, with their first multipliers in the margin."""
-        bounds, count = self.full_bounds(), len(self.cuts) - len(dropped) + len(bias)
-        base = self.base = self.base.edited(dropped, rows, bias)
-        new, margins = base.origin < 0, base.size - base.program.outputs
+    def set_facets(self, multipliers: Floats, owners: Ints, rows: Rows, bias: Floats, shares: Floats) -> None:
+        """Replace the facets by these, but for those whose owner is -1, and the neurons' multipliers too."""
+        order = np.argsort(owners, kind="stable")[np.count_nonzero(owners < 0) :]
+        counts = np.diff(rows.starts)[order]
+        starts = np.append(0, counts.cumsum())
+        entries = np.repeat(rows.starts[order] - starts[:-1], counts) + np.arange(starts[-1])
+        spans = np.searchsorted(owners[order], np.arange(self.view.size + 1))
+        self.facets = Facets(spans, Rows(starts, rows.columns[entries], rows.weights[entries]), bias[order])
+        self.saved = np.ascontiguousarray(np.hstack([multipliers, shares[:, order], self.saved[:, -TAIL:]]))
 
-        def moved(known: Any, filler: float) -> Any:
-            result = known[base.origin]
-            result[new] = filler
-            return result
-
-        self.start = Bounds(moved(self.start.low, -np.inf), moved(self.start.high, 0))
-        self.outer = intervals(base, Bounds(moved(bounds.low, -np.inf), moved(bounds.high, 0)))
-        self.pinned, self.progress = moved(self.pinned, True), moved(self.progress, 0)
-        self.cuts = np.arange(margins - count, margins)
-        places = np.full(len(bounds.low), -1)
-        places[base.origin[~new]] = np.flatnonzero(~new)
-        self._rebuild(places[self.view.origin])
-        columns = np.flatnonzero(new[self.view.origin]) - self.view.program.inputs
-        self.saved[:, columns] = np.outer(np.append(abs(self.saved[:-1, LAST_MARGIN]), 1), multipliers)
-
-    def _rebuild(self, origin: Ints) -> None:
-        """Make a new view and carry the multipliers over. The old one's variables are at `origin`, or -1."""
+    def _rebuild(self) -> None:
+        """Make a new view. Multipliers carry over, and so do the facets that read no substituted neuron."""
         old, view = self.view, self.base.reduced(*self.outer, self.pinned)
-        self.view, (self.low, self.high) = view, view.carry(*self.outer)
-        was, now = np.full((2, self.base.size + 1), -1)
-        was[origin], now[view.origin] = np.arange(old.size), np.arange(view.size)
-        source = was[view.origin]
-        self.influence = np.where(source >= 0, self.influence[source], 0)
-        columns = np.append(source[view.program.inputs :], old.size + np.arange(TAIL)) - old.program.inputs
-        moved = now[origin[self.targets // 2]]
-        self.saved = np.ascontiguousarray(self.saved[moved >= 0][:, columns.clip(0)] * (columns >= 0))
-        self.targets = (2 * moved + self.targets % 2)[moved >= 0]
+        was, now = np.full((2, self.base.size), -1)
+        was[old.origin], now[view.origin] = np.arange(old.size), np.arange(view.size)
+        source, place = was[view.origin], now[old.origin]
+        self.influence, *optimum = (
+            np.where(source >= 0, known[source], 0) for known in (self.influence, *self.optimum)
+        )
+        self.optimum = Optimum(*optimum)
+        moved = place[self.targets // 2]
+        self.targets, self.saved = (2 * moved + self.targets % 2)[moved >= 0], self.saved[moved >= 0]
+        columns, shares = source[view.program.inputs :] - old.program.inputs, self.shares
+
+        _, rows, bias = self.facets
+        zero = (self.high <= 0) & (old.program.relu | (self.low >= 0))
+        lost = np.append(0, ((place < 0) & ~zero)[rows.columns].cumsum())[rows.starts]
+        owners = np.where((np.diff(lost) == 0) & self.unstable[self.owners], place[self.owners], -1)
+        rows = Rows(rows.starts, place[rows.columns].clip(0), rows.weights * ~zero[rows.columns])
+        self.view, self.flat, (self.low, self.high) = view, None, view.carry(*self.outer)
+        self.set_facets(self.saved[:, columns.clip(0)] * (columns >= 0), owners, rows, bias, shares)

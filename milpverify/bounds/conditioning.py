@@ -12,23 +12,36 @@ import numpy as np
 
 from milpverify.arrays import Floats
 from milpverify.bounds import sweeps
-from milpverify.bounds.cells import LAST_MARGIN, Cell, Optimum
+from milpverify.bounds.cells import Cell, Optimum
 from milpverify.bounds.lagrangian import Rates
 from milpverify.bounds.lanes import LANES
-from milpverify.bounds.program import RESULT, TAIL, workspace
+from milpverify.bounds.program import RESULT, with_facets, workspace
 from milpverify.bounds.propagate import Bounds, intervals, near_corner
 
 # These were tuned together, for total time. None of them bears on soundness.
-RATES = Rates(0.3, 0.7, 0.25, 0.37, 0.55, margin_growth=0.2, own_growth=0.35, longer=1.2, shorter=0.5)
-WARM_STEPS, COLD_STEPS = 6, 12
+RATES = Rates(
+    slope=0.24,
+    bound=0.55,
+    margin=0.23,
+    momentum=0.35,
+    decay=0.6,
+    share=0.37,
+    margin_growth=0.22,
+    own_growth=0.4,
+    longer=1.25,
+    shorter=0.58,
+    blur=0.2,
+)
+WARM_STEPS, COLD_STEPS, MARGIN_STEPS = 7, 12, 12
 ROUNDS = 6
-STALL = 0.04  # a round that closes less than this share of the gap is the last
-COVER = 0.95  # of the gain that is expected from all bounds, what a round's targets must promise
+# A round is the last if it closes less than these shares of the chords' gaps and of the margin's.
+STALL, RISE = 0.05, 0.2
+COVER = 0.925  # of the gain that is expected from all bounds, what a round's targets must promise
 MOST_TARGETS = 16 * LANES
 LEAST_PROGRESS = 0.001  # the share of its range by which even an idle bound is expected to move
-MEMORY = 0.7  # how much of a bound's expected progress outlasts a round
-FIRST_MARGIN_WEIGHT = 0.5  # of the margin in a new target's Lagrangian, where all ranges are near 1
-FEEDBACK = 12  # times the margin's own gap, at most, is blamed on other neurons' bounds; the sum may diverge
+MEMORY = 0.55  # how much of a bound's expected progress outlasts a round
+FIRST_MARGIN_WEIGHT = 0.36  # of the margin in a new target's Lagrangian, where all ranges are near 1
+FEEDBACK = 13  # times the margin's own gap, at most, is blamed on other neurons' bounds; the sum may diverge
 CLIP = 0.99  # the inputs' box is clipped once that leaves less than this share of its widths
 
 
@@ -44,10 +57,12 @@ def condition(cell: Cell, radii: Floats, rounds: int = ROUNDS, deadline: float =
         return False
     for _ in range(rounds):
         influence, gap, ends = cell.influence, cell.influence @ cell.gaps, np.array([cell.low, cell.high])
+        floor = cell.low[-1]
         if not _sweep(cell, radii, *_aim(cell)):
             return False
         _note_progress(cell, ends)
-        if not influence @ cell.gaps < (1 - STALL) * gap or time.monotonic() > deadline:
+        gaining = influence @ cell.gaps < (1 - STALL) * gap or cell.low[-1] > (1 - RISE) * floor
+        if not gaining or time.monotonic() > deadline:
             break
     return True
 
@@ -80,24 +95,26 @@ def _aim(cell: Cell) -> tuple[int, Floats]:
     new = cell.targets[place] != targets
     cell.saved, cell.targets = cell.saved[np.where(new, -1, place)], targets
     if new.any():  # they start from the margin's multipliers
-        cell.saved[new, :-TAIL] *= np.where(unstable[inputs:], 1, FIRST_MARGIN_WEIGHT)
-        cell.saved[new, LAST_MARGIN], cell.saved[new, -1] = FIRST_MARGIN_WEIGHT, 1
+        cell.saved[new, : cell.neurons] *= np.where(unstable[inputs:], 1, FIRST_MARGIN_WEIGHT)
+        cell.saved[new, cell.neurons - 1], cell.saved[new, -1] = FIRST_MARGIN_WEIGHT, 1
         cell.saved[new, targets[new] // 2 - inputs] = 0
     return COLD_STEPS if 2 * new.sum() > len(new) else WARM_STEPS, np.append(weights, 1.0)
 
 
 def _sweep(cell: Cell, radii: Floats, steps: int, weights: Floats) -> bool:
     """Bound the targets once. The last lane ends with the margin's bound."""
-    view, program, work = cell.view, cell.view.program, workspace(cell.view.program)
+    view = cell.view
+    program, fast = with_facets(view.program, cell.facets), with_facets(view.fast, cell.facets)
+    work = workspace(program)
     sheet, influence = view.sheet(cell.low, cell.high), np.zeros((view.size, LANES))
-    cell.saved[-1, LAST_MARGIN] = 0
+    cell.saved[-1, cell.neurons - 1] = 0
     arguments = (cell.low, cell.high, cell.targets, cell.saved, weights, influence)
-    if not sweeps.condition(program, view.fast, work, radii, steps, RATES, *arguments):
+    if not sweeps.condition(program, fast, work, radii, steps, RATES, MARGIN_STEPS, *arguments):
         return False
     values, box = work.fast.value[: view.size], slice(program.inputs)
     cell.influence = influence.sum(axis=1)
     cell.optimum = Optimum(
-        *np.array([sheet.coefficient[: view.size, -1], values[:, -1], values.mean(axis=1)])
+        *np.array([sheet.coefficient[: view.size, -1], work.mean_value[: view.size], values.mean(axis=1)])
     )
     if radii.min() == inf:
         slope, bound = cell.optimum.coefficients[box], sheet.scratch[RESULT, -1]

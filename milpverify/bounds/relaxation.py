@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -15,8 +14,8 @@ from milpverify.jit import kernel
 from milpverify.network.circuit import Circuit
 from milpverify.regions import Region
 
-NEURON_COST = 12  # a neuron's elementwise work, in multiply-adds
-MOST_FLAT_ENTRIES = 500_000  # flattening can square the number of weights, and is given up beyond this
+NEURON_COST = 30  # a neuron's elementwise work, in multiply-adds
+FLAT_WORTH = 3  # flattening can square the number of weights, and is given up at this many times the work
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,35 +52,6 @@ class Relaxation:
             plane[: self.size] = bounds[:, None] if bounds.ndim == 1 else bounds.T
         return sheet
 
-    def edited(self, dropped: Ints, rows: Rows, bias: Floats) -> "Relaxation":
-        """Without some of the last hidden neurons, which nothing reads, and with new linear ones.
-
-        The new neurons come just before the outputs, and have the origin -1.
-        """
-        program, old, margins = self.program, self.rows, self.size - self.program.outputs
-        hidden = np.delete(np.arange(margins), dropped)
-        order = np.r_[hidden, self.size + np.arange(len(bias)), margins : self.size]
-        starts = np.r_[old.starts, old.starts[-1] + rows.starts[1:]]
-        counts = np.diff(starts)[order]
-        entries = np.repeat(starts[order] - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
-        joined = Rows(
-            np.r_[0, counts.cumsum()],
-            np.r_[old.columns, rows.columns][entries],
-            np.r_[old.weights, rows.weights][entries],
-        )
-        layers = np.unique(
-            np.r_[program.layers[:-1].clip(max=len(hidden)), len(hidden) + len(bias), len(order)]
-        )
-
-        def arranged(known: Any, new: Any) -> Any:
-            return np.concatenate([known, np.broadcast_to(new, (len(bias), *known.shape[1:]))])[order]
-
-        relu, rivals = arranged(program.relu, False), arranged(program.rivals, -1)
-        packed = pack(
-            joined, layers, relu, rivals, arranged(program.bias, bias), arranged(program.error, 0.0)
-        )
-        return Relaxation(packed, joined, arranged(np.arange(self.size), -1), arranged(self.scale, 1.0))
-
     def carry(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         """Bounds on the source's variables, as bounds on these."""
         return low[self.origin] / self.scale, high[self.origin] / self.scale
@@ -92,7 +62,7 @@ class Relaxation:
         """Only the pinned neurons, an output among them, and the unstable ones that they depend on.
 
         Dead neurons and inputs fixed at zero go. Linear neurons are substituted where that saves work, or
-        all of them with `flatten` if that stays small.
+        all of them with `flatten` unless that costs far more.
         With `rescale`, powers of two bring each neuron's range near 1.
         """
         program, inputs = self.program, self.program.inputs
@@ -146,7 +116,8 @@ def _plan(
 ) -> tuple[Bools, int]:
     """Which variables to keep, and a bound on the number of weights that then remain.
 
-    Tries substituting the linear neurons of all layers, of all but the first, and of none.
+    Tries substituting the linear neurons of all layers, of all but the first, of none, and of all but
+    those where rows have grown long. The last keeps a deep circuit's weights linear in its depth.
     """
     size = len(needed)
     used = needed.copy()
@@ -154,27 +125,34 @@ def _plan(
         if used[v]:
             for k in range(rows.starts[v], rows.starts[v + 1]):
                 used[rows.columns[k]] |= not zero[rows.columns[k]]
-    best, best_work, best_entries = used, -1, 0
-    for first in (layers[1], layers[2], size):
-        keep, length = np.zeros(size, np.bool_), np.zeros(size, np.int64)
+    best, best_work, best_entries = used, inf, 0
+    for plan in range(4):
+        # A value is written in `length` kept variables at most, and in none before the `earliest`.
+        keep, length, earliest = np.zeros(size, np.bool_), np.zeros(size, np.int64), np.zeros(size, np.int64)
         entries = kept = 0
         for layer in range(len(layers) - 1):
-            before = kept
+            width = longest = 0
             for v in range(layers[layer], layers[layer + 1]):
-                if not used[v]:
-                    continue
-                count = 0
-                for k in range(rows.starts[v], rows.starts[v + 1]):
-                    count += length[rows.columns[k]]
-                count = min(count, before)
-                keep[v] = needed[v] or unstable[v] or v < first
-                length[v] = 0 if zero[v] else 1 if keep[v] else count
+                earliest[v] = kept
+                for k in range(rows.starts[v], rows.starts[v + 1] if used[v] else 0):
+                    if length[rows.columns[k]]:
+                        length[v] += length[rows.columns[k]]
+                        earliest[v] = min(earliest[v], earliest[rows.columns[k]])
+                length[v] = min(length[v], kept - earliest[v])
+                width, longest = width + used[v], max(longest, length[v])
+            long = longest > width + (2 * width * (width + NEURON_COST)) ** 0.5
+            whole = layer == 0 or (False, layer == 1, True, long)[plan]
+            for v in range(layers[layer], layers[layer + 1]):
+                keep[v] = used[v] and (needed[v] or unstable[v] or whole)
                 if keep[v]:
-                    entries += count
+                    entries += length[v]
+                    length[v], earliest[v] = 1, kept
                     kept += 1
-        settled = flatten and best_entries <= MOST_FLAT_ENTRIES
-        if best_work < 0 or (not settled and entries + NEURON_COST * kept < best_work):
-            best, best_work, best_entries = keep, entries + NEURON_COST * kept, entries
+                if zero[v]:
+                    length[v] = 0
+        work = (entries + NEURON_COST * kept) / (FLAT_WORTH if flatten and plan == 0 else 1)
+        if work < best_work:
+            best, best_work, best_entries = keep, work, entries
     return best, best_entries
 
 

@@ -27,6 +27,12 @@ def _add_sensitivity(program: Program, sheet: Sheet) -> None:
 
 
 @inner
+def _no_goal(program: Program) -> Span:
+    """An empty span. A literal one would have the ascent compiled a second time."""
+    return program.inputs, program.inputs
+
+
+@inner
 def _solve(
     program: Program,
     fast: Program,
@@ -66,7 +72,7 @@ def propagate(
     With `shared` all lanes hold one problem and divide its neurons; else each lane has its own.
     """
     sheet = work.exact
-    for v in range(len(program.bias), len(program.bias) + TAIL):
+    for v in range(program.tail, program.tail + TAIL):
         store(sheet.multiplier, v, 1)
     for v in range(0 if shared else program.inputs):
         store(sheet.sensitivity, v, 0)
@@ -92,7 +98,7 @@ def propagate(
             if not busy:
                 break
             blocks = select(program, work)
-            _solve(program, fast, work, blocks, radii, steps if layer > 1 else 0, rates, (0, 0))
+            _solve(program, fast, work, blocks, radii, steps if layer > 1 else 0, rates, _no_goal(program))
             if not shared:
                 _add_sensitivity(program, sheet)
             for lane in range(LANES):
@@ -129,6 +135,7 @@ def condition(
     radii: Floats,
     steps: int,
     rates: Rates,
+    last_steps: int,
     low: Floats,
     high: Floats,
     targets: Ints,
@@ -138,35 +145,39 @@ def condition(
 ) -> bool:
     """Tighten the targets' bounds over the points that meet every margin. False if there are none.
 
-    The sheet holds `low` and `high` in every lane. Each target resumes from its row of `saved`.
+    The sheet holds `low` and `high` in every lane. Each target resumes from its row of `saved`,
+    and those that share the lanes with the last take at least `last_steps`.
     A lower bound of a ReLU matters only below 0, so its lane may assume that phase, and likewise an
     upper bound.
-    `influence` gains, for each neuron, the targets' weighted coefficients on its chord.
+    `influence` gains, for each neuron, the targets' weighted coefficients on its upper side.
     """
     sheet, size = work.exact, len(program.bias)
     work.marks[: len(program.edges) - 1] = True
     blocks = select(program, work)
     for start in range(0, len(targets), LANES):
         count = min(LANES, len(targets) - start)
+        for column in range(saved.shape[1]):
+            for lane in range(LANES):
+                sheet.multiplier[program.inputs + column, lane] = saved[start + min(lane, count - 1), column]
         for lane in range(LANES):
             row = start + min(lane, count - 1)
             v, upper = targets[row] // 2, targets[row] % 2
-            for column in range(program.inputs, size + TAIL):
-                sheet.multiplier[column, lane] = saved[row, column - program.inputs]
             sheet.cost[v, lane] = 1 - 2 * upper
             sheet.scratch[WEIGHT, lane] = weight[row] if lane < count else 0
             if program.relu[v] and low[v] < 0 < high[v]:
                 (sheet.low if upper else sheet.high)[v, lane] = 0
-        _solve(program, fast, work, blocks, radii, steps, rates, (0, 0))
+        if start + LANES >= len(targets):
+            steps = max(steps, last_steps)
+        _solve(program, fast, work, blocks, radii, steps, rates, _no_goal(program))
         for v in range(program.inputs, size):
             store(
                 influence,
                 v,
                 load(influence, v) - min(load(sheet.coefficient, v), 0) * load(sheet.scratch, WEIGHT),
             )
-        for lane in range(count):
-            for column in range(program.inputs, size + TAIL):
-                saved[start + lane, column - program.inputs] = sheet.multiplier[column, lane]
+        for column in range(saved.shape[1]):
+            for lane in range(count):
+                saved[start + lane, column] = sheet.multiplier[program.inputs + column, lane]
         for lane in range(count):
             v, upper = targets[start + lane] // 2, targets[start + lane] % 2
             bound, was_unstable = sheet.scratch[RESULT, lane], low[v] < 0 < high[v]

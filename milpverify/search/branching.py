@@ -19,7 +19,8 @@ from milpverify.search.root import Root
 FEW_NEURONS = 8  # from here down, a cell's linear program is always worth its time
 # So it is, up to this many, once the margin's bound has stood still for this many splits.
 MANY_NEURONS, STALLS = 150, 3
-CUT_ROUNDS, CUT_EVERY = 3, 4  # rounds of facets at the root, and levels between later ones
+CUT_ROUNDS, CUT_EVERY = 12, 4  # a cell's rounds of facets, and levels between tries where none have paid
+ROOT_STALL, CUT_STALL = 0.06, 0.2  # a round that closes less of the margin's gap is the last
 FEW_SUPPORTS = 2000  # up to this many, under an L0 ball, the changed inputs are chosen before the phases
 UNDECIDED = "a violation lies within the rounding of the model's type, and does not replay"
 
@@ -103,9 +104,11 @@ class Step:
         cell, deadline = self.cell, self.settings.deadline
         if not self.settings.conditioning:
             return condition(cell, self.radii, 0)
-        cuts = int(len(cell.cuts) > 0 and cell.depth % CUT_EVERY == 0) if cell.depth else CUT_ROUNDS
+        cuts = CUT_ROUNDS if len(cell.facets.bias) or cell.depth % CUT_EVERY == 0 else 0
+        floor, stall = -inf, CUT_STALL if cell.depth else ROOT_STALL
         while condition(cell, self.radii, ROUNDS, deadline):
-            if not (cuts and self.settings.remaining > 0 and add_facets(cell)):
+            rising, floor = cell.low[-1] > (1 - stall) * floor, cell.low[-1]
+            if not (cuts and rising and self.settings.remaining > 0 and add_facets(cell)):
                 return True
             cuts -= 1
         return False

@@ -42,12 +42,7 @@ class Search:
         root, settings, region = self.root, self.settings, self.root.region
         exact = settings.method not in METHODS
         few = exact and settings.splitting and has_few_inputs(region)
-        if settings.bounds == "interval" or (root.margins.rivals >= 0).any():
-            # Intervals are exact for each max, and cost little beside back-substitution through them.
-            root.tighten("interval", settings.deadline)
-        deep = exact and settings.bounds == "crown" and root.tighten_deep(settings.deadline)
-        if settings.bounds != "interval" and not deep:
-            root.tighten("deeppoly", settings.deadline)
+        if root.first_bounds(settings.bounds, exact, settings.deadline):
             if exact and root.is_open:
                 self.incumbent.attack()
             if settings.bounds == "crown" and not (few or self.incumbent.settled):

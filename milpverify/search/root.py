@@ -78,6 +78,16 @@ class Root:
             radii, wanted = self.frame.radii(self.region), self.rows_of(self.worst() < inf)
             self.bounds = tighten(self.relaxation, self.bounds, radii, method, wanted, deadline)
 
+    def first_bounds(self, method: str, exact: bool, deadline: float) -> bool:
+        """Apply the cheap bounds that lead up to one of METHODS. True if optimised slopes may follow."""
+        if method == "interval" or (self.margins.rivals >= 0).any():
+            # Intervals are exact for each max, and cost little beside back-substitution through them.
+            self.tighten("interval", deadline)
+        if method == "interval" or (exact and method == "crown" and self.tighten_deep(deadline)):
+            return False
+        self.tighten("deeppoly", deadline)
+        return True
+
     def tighten_deep(self, deadline: float) -> bool:
         """Bound a deep, narrow circuit in the way that suits it. False, with nothing done, for any other."""
         if not (self.is_open and is_deep(self.margins)):

@@ -8,6 +8,7 @@ import numpy as np
 
 from milpverify.bounds.cells import Cell
 from milpverify.bounds.conditioning import condition
+from milpverify.bounds.cutting import add_facets
 from milpverify.bounds.propagate import METHODS, NO_BALLS, Bounds, unbounded
 from milpverify.bounds.relaxation import relax
 from milpverify.network.graph import Graph
@@ -74,4 +75,6 @@ def warm_up() -> None:
             root, np.arange(2), Bounds(bounds.low[None], bounds.high[None]), np.ones((1, 1), bool)
         )
     bounds = Bounds(found.rest.low[0], found.rest.high[0])
-    condition(Cell.root(root.reduced(*bounds, np.ones(root.size, bool)), bounds), NO_BALLS, 0)
+    cell = Cell.root(root.reduced(*bounds, np.ones(root.size, bool)), bounds)
+    condition(cell, NO_BALLS, 0)
+    add_facets(cell)
