@@ -12,6 +12,8 @@ from contextlib import suppress
 from functools import partial
 from math import inf
 from pathlib import Path
+from queue import SimpleQueue
+from threading import Lock
 
 import pandas as pd
 
@@ -59,7 +61,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stride", type=positive_integer, default=1, metavar="N", help="take every Nth of those")
     add("--timeout", type=study.positive, default=inf, metavar="S", help="a cap on the list's time-outs")
     add("--start-up", type=study.positive, default=10, metavar="S", help="allowed on top (default: 10)")
-    add("--cores", type=positive_integer, default=available_cores(), metavar="N", help="default: all")
+    add("--cores", type=positive_integer, metavar="N", help="for each run (default: all, shared by --jobs)")
+    add("--jobs", type=positive_integer, default=1, metavar="N", help="runs at a time, on separate cores")
     add("--first-core", type=int, default=0, metavar="K", help="to keep two benchmarks on separate cores")
     add("--name", help="of the output files (default: the list's folder)")
     study.add_out(parser)
@@ -75,15 +78,16 @@ def run(args: argparse.Namespace) -> int:
     tools = [tool for tool in tools if tool.name in (args.only or names)]
     for tool in tools:
         tool.check_installed()
+    args.cores = args.cores or max(1, available_cores() // args.jobs)
     chosen = indices("rows", args.rows, len(listed), "instances")[:: args.stride].tolist()
     name = f"benchmark_{args.name or args.instances.absolute().parent.name}"
-    with pinned(args.cores, args.first_core):
+    with pinned(args.cores * args.jobs, args.first_core):
         parts = [_run_tool(tool, name, {row: listed[row] for row in chosen}, args) for tool in tools]
     table = pd.concat(parts, ignore_index=True)
     table = judge(table.assign(expected=table["row"].map(_expected(args.instances, listed))))
 
     journal = Journal(args.out, name)
-    settings = {key: getattr(args, key) for key in ("rows", "stride", "timeout", "start_up", "cores")}
+    settings = {key: getattr(args, key) for key in ("rows", "stride", "timeout", "start_up", "cores", "jobs")}
     journal.save(table, settings | {"listed": len(listed)})
     _plot(journal.path(".png"), table)
     page.write(args.out)
@@ -97,15 +101,24 @@ def run(args: argparse.Namespace) -> int:
 def _run_tool(
     tool: Tool, name: str, instances: dict[int, Instance], args: argparse.Namespace
 ) -> pd.DataFrame:
-    journal, cold = Journal(args.out, f"{name}.{digest(tool.name)[:8]}"), [True]
+    journal, cold, starting = Journal(args.out, f"{name}.{digest(tool.name)[:8]}"), [True], Lock()
+    free: SimpleQueue[int] = SimpleQueue()
+    for job in range(args.jobs):
+        free.put(job * args.cores)
     if tool.name in args.redo:
         journal.raw.unlink(missing_ok=True)
 
     def compute(instance: Instance, limit: float) -> list[dict]:
-        if cold:
-            measure(tool, instance, 1, WARM_UP_SECONDS, args.cores)
-            cold.clear()
-        record = measure(tool, instance, limit, args.start_up, args.cores)
+        with starting:
+            if cold:
+                measure(tool, instance, 1, WARM_UP_SECONDS, args.cores)
+                cold.clear()
+        first = free.get()
+        try:
+            with pinned(args.cores, first):
+                record = measure(tool, instance, limit, args.start_up, args.cores)
+        finally:
+            free.put(first)
         print(f"{tool.name}: {', '.join(instance.names)}: {record['status']}", file=sys.stderr)
         return [record]
 
@@ -113,9 +126,9 @@ def _run_tool(
     for row, instance in instances.items():
         limit = min(args.timeout, instance.timeout or (TIMEOUT if args.timeout == inf else inf))
         columns = {"tool": tool.name, "row": row, "onnx": instance.onnx.name, "vnnlib": instance.vnnlib.name}
-        identity = (tool.words, args.cores, args.start_up, digest(instance.onnx, instance.vnnlib))
+        identity = (tool.words, args.cores, args.jobs, args.start_up, digest(instance.onnx, instance.vnnlib))
         units.append(Unit(columns | {"limit": limit}, identity, partial(compute, instance, limit)))
-    return journal.run([units])
+    return journal.run([units], args.jobs)
 
 
 def measure(tool: Tool, instance: Instance, limit: float, start_up: float, cores: int) -> dict:

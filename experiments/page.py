@@ -31,10 +31,11 @@ seconds. Each query ran once."""
 BENCHMARKS = """\
 ## Beside other verifiers
 
-Each tool ran alone on the same cores, one process for each instance. Solving time is what the tool reports;
-process time includes starting and loading. Totals count an unsolved instance at its time limit. A ratio is
-the tool's time over the first tool's, on the instances that both solved. A conflict is a verdict against the
-expected one or, where none is known, against another tool's. Memory is that of a tool's largest process."""
+The tools ran in turn, one process for each instance and each process on cores of its own. Solving time is
+what the tool reports; process time includes starting and loading. Totals count an unsolved instance at its
+time limit. A ratio is the tool's time over the first tool's, on the instances that both solved. A conflict
+is a verdict against the expected one or, where none is known, against another tool's. Memory is that of a
+tool's largest process."""
 
 REACH = """\
 ## Minimal attacks

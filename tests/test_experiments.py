@@ -14,6 +14,7 @@ from experiments.__main__ import main
 from experiments.journal import Journal, Unit
 from milpverify.formats.instances import read_instances
 from milpverify.runs.crosscheck.tools import Tool
+from milpverify.runs.pool import available_cores
 from milpverify.runs.scaling_networks import generate_network
 from tests.builders import mlp
 
@@ -83,6 +84,18 @@ def test_the_benchmark_catches_a_wrong_peer_and_resumes(instances, tmp_path):
     assert "| liar       | 0/1" in (out / "README.md").read_text(encoding="utf-8")
     assert run(*words) == 1
     pd.testing.assert_frame_equal(pd.read_csv(out / "benchmark_toy.csv"), table)
+
+
+@linux
+@pytest.mark.skipif(available_cores() < 2, reason="needs two cores")
+def test_jobs_of_a_benchmark_have_a_core_each(instances, tmp_path):
+    instances.write_text(2 * instances.read_text())
+    (tmp_path / "expected.csv").unlink()
+    report = "import json, os, time; time.sleep(0.3); [core] = os.sched_getaffinity(0); "
+    peer = python(report + "print(json.dumps(dict(status='unsat', seconds=core / 1e3)))", "{onnx} {vnnlib}")
+    options = ("--only", "peer", "--cores", 1, "--jobs", 2, "--name", "toy", "--out", tmp_path / "out")
+    assert run("benchmark", instances, "--peer", f"peer={peer}", *options) == 0
+    assert pd.read_csv(tmp_path / "out" / "benchmark_toy.csv")["solve_seconds"].nunique() == 2
 
 
 @linux
