@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
+from milpverify.bounds import cells
 from milpverify.bounds.conditioning import condition
 from milpverify.bounds.cutting import add_facets
 from milpverify.bounds.energy import energy_cuts
@@ -171,8 +172,9 @@ def test_a_facet_of_a_pooled_relu_holds_and_is_near_its_concave_envelope(window,
 @kinds
 @norms
 @seeds
-def test_cells_never_lose_a_violating_point(kind, norm, seed):
+def test_cells_never_lose_a_violating_point(kind, norm, seed, monkeypatch):
     """Follow one violating point down the tree, with all the others that share its phases."""
+    monkeypatch.setattr(cells, "STACK_BYTES", (cells.STACK_BYTES, 2e4, 0)[seed // 3 % 3])
     circuit, region, points = case(kind, norm, seed)
     goal = lowest_share(circuit, points, 0.003)
     points = points[goal[0].margins(points, circuit.forward(points))[:, 0] <= 1e-14]
@@ -195,7 +197,22 @@ def test_cells_never_lose_a_violating_point(kind, norm, seed):
             break
         neuron = cell.branching_neuron()
         phases = z[:, cell.view.origin[neuron]] > 0
-        cell, z = cell.children(neuron)[int(phases[0])], z[phases == phases[0]]
+        cell, z = cell.children(neuron)[int(phases[0])].resume(), z[phases == phases[0]]
+
+
+def test_deep_waiting_cells_share_their_anchors_arrays(monkeypatch):
+    monkeypatch.setattr(cells, "STACK_BYTES", 0)
+    circuit, region, points = case("dense", "linf", 0)
+    root = Root(circuit, lowest_share(circuit, points, 0.5), region)
+    root.tighten("deeppoly", inf)
+    cell, waiting = first_node(root, Start(0, root.bounds)).cell, []
+    for _ in range(5):
+        other, cell = cell.children(int(cell.unstable.argmax()))
+        waiting.append(other)
+        cell.resume()
+    assert all(other.low is waiting[1].low and other.saved is waiting[1].saved for other in waiting[2:])
+    last = waiting[-1].resume()
+    assert (last.unstable == cell.unstable).all() and np.count_nonzero(last.low != cell.low) == 1
 
 
 @seeds

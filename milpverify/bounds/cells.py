@@ -12,7 +12,8 @@ from milpverify.bounds.propagate import Bounds
 from milpverify.bounds.relaxation import Relaxation
 
 FIRST_PROGRESS = 0.05  # the share of its range by which a bound is expected to move at first
-STACK_BYTES = 100e6  # of multipliers and facets that waiting cells may keep; deeper ones start afresh
+STACK_BYTES = 100e6  # that waiting cells may keep of their multipliers and facets, and as much of the rest
+BYTES_EACH = 80  # what that rest takes for each variable
 SHRINK = 0.75  # the view is rebuilt when this share of its open variables is left
 
 
@@ -22,6 +23,14 @@ class Optimum(NamedTuple):
     coefficients: Floats
     values: Floats
     typical: Floats
+
+
+class Split(NamedTuple):
+    """New bounds on a variable of the base."""
+
+    variable: int
+    low: float
+    high: float
 
 
 @dataclass(eq=False)
@@ -36,6 +45,8 @@ class Cell:
     without its linear neurons, once facets have needed it. A target is 2 * variable for a lower bound and
     one more for an upper bound; the last is the last margin's lower bound. Each has a row of multipliers
     in `saved`. `influence` is what a unit of slack in each chord costs that margin.
+
+    Deep in a large search, `anchor` is an ancestor from which the splits in `path` lead here.
     """
 
     base: Relaxation
@@ -54,6 +65,9 @@ class Cell:
     optimum: Optimum = Optimum(*np.empty((3, 0)))
     depth: int = 0
     open_at_rebuild: float = np.inf
+    anchor: "Cell | None" = None
+    path: tuple[Split, ...] = ()
+    pending: tuple[Split, ...] = ()
 
     @classmethod
     def root(cls, base: Relaxation, bounds: Bounds) -> "Cell":
@@ -143,24 +157,41 @@ class Cell:
         return int(np.where(self.unstable, np.nan_to_num(score), -1).argmax())
 
     def children(self, variable: int) -> list["Cell"]:
-        """A ReLU's two phases, or an input that stays, falls and rises."""
+        """A ReLU's two phases, or an input that stays, falls and rises. Each must `resume` before use.
+
+        All but the last will wait. The deeper they lie, the less they keep meanwhile: first the multipliers
+        and facets go, and then everything but the splits since the anchor.
+        """
         inputs, low, high = self.view.program.inputs, self.low[variable], self.high[variable]
         parts = [(low, 0.0), (0.0, high)] if variable >= inputs else [(0.0, 0.0), (low, -TINY), (TINY, high)]
-        pinned = self.pinned.copy()
-        pinned[self.view.origin[variable]] = variable >= inputs
+        splits = [Split(int(self.view.origin[variable]), *part) for part in parts]
+        anchor = self.anchor or (self if BYTES_EACH * self.view.size * self.depth > STACK_BYTES else None)
         children = []
-        for start, stop in parts:
-            child = replace(self, low=self.low.copy(), high=self.high.copy(), saved=self.saved.copy())
-            child.low[variable], child.high[variable], child.pinned = start, stop, pinned
-            child.depth += 1
-            if variable >= inputs:
-                child.saved[:, variable - inputs] = 0
-            children.append(child)
-        if (self.saved.nbytes + 2 * self.facets.rows.weights.nbytes) * self.depth > STACK_BYTES:
+        for split in splits:
+            path = (*self.path, split) if anchor else ()
+            source, pending = (anchor, path) if anchor and split is not splits[-1] else (self, (split,))
+            children.append(replace(source, depth=self.depth + 1, anchor=anchor, path=path, pending=pending))
+        if (
+            not anchor
+            and (self.saved.nbytes + 2 * self.facets.rows.weights.nbytes) * self.depth > STACK_BYTES
+        ):
             for waiting in children[:-1]:
                 waiting.targets, waiting.facets = waiting.targets[-1:], Facets.none(self.view.size)
                 waiting.saved = np.hstack([waiting.saved[-1:, : self.neurons], waiting.saved[-1:, -TAIL:]])
         return children
+
+    def resume(self) -> "Cell":
+        """Make the pending splits, on arrays of the cell's own."""
+        if self.pending:
+            inputs, self.pinned = self.view.program.inputs, self.pinned.copy()
+            self.low, self.high, self.saved = self.low.copy(), self.high.copy(), self.saved.copy()
+            for origin, start, stop in self.pending:
+                [variable] = np.flatnonzero(self.view.origin == origin)
+                self.low[variable], self.high[variable] = start, stop
+                if variable >= inputs:
+                    self.pinned[origin], self.saved[:, variable - inputs] = True, 0
+            self.pending = ()
+        return self
 
     def shrink(self) -> None:
         """Drop what has been decided from the view, if that is much."""
@@ -176,6 +207,7 @@ class Cell:
         self.outer = self.full_bounds()
         self.pinned = self.pinned | (self.base.unstable(*self.start) & ~self.base.unstable(*self.outer))
         if self.pinned.sum() > self.pinned[self.view.origin].sum():
+            self.anchor, self.path = None, ()  # the new view may have neurons that the anchor's lacks
             self._rebuild()
 
     def set_facets(self, multipliers: Floats, owners: Ints, rows: Rows, bias: Floats, shares: Floats) -> None:

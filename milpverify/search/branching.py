@@ -56,7 +56,7 @@ class Step:
     """Works on one node within the region as it now is."""
 
     def __init__(self, root: Root, incumbent: Incumbent, region: Region, node: Node) -> None:
-        self.root, self.incumbent, self.node, self.cell = root, incumbent, node, node.cell
+        self.root, self.incumbent, self.node, self.cell = root, incumbent, node, node.cell.resume()
         self.settings, self.radii = incumbent.settings, root.frame.radii(region)
         self.conjunction = incumbent.problem.goal[node.disjunct]
         self.cell.clip(*(side[node.inputs] for side in root.frame.box(region)))
