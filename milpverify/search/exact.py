@@ -16,6 +16,8 @@ from milpverify.search.root import Root
 
 Task = Node | Boxes | Start
 
+MANY_UNSTABLE = 1000  # ReLUs, from which back-substitution takes longer than an attack
+
 
 class Search:
     """Proves that no point of `region()` meets the goal. `doubt` says why a part was given up, if any was.
@@ -42,16 +44,31 @@ class Search:
         root, settings, region = self.root, self.settings, self.root.region
         exact = settings.method not in METHODS
         few = exact and settings.splitting and has_few_inputs(region)
-        if root.first_bounds(settings.bounds, exact, settings.deadline):
-            if exact and root.is_open:
-                self.incumbent.attack()
-            if settings.bounds == "crown" and not (few or self.incumbent.settled):
-                root.tighten("crown", settings.deadline)
+        self._bound(exact, few)
         self.incumbent.count(Effort(unstable=root.unstable))
         worst, (low, high) = root.worst(), root.bounds
         if few and root.is_open:
             return [Boxes(low[None], high[None], (worst < inf)[None], np.zeros(1))]
         return [Start(int(index), root.bounds) for index in np.argsort(-worst) if worst[index] < inf]
+
+    def _bound(self, exact: bool, few: bool) -> None:
+        """Bound the root by ever dearer methods, with an attack once that is cheap beside the next."""
+        root, method, deadline = self.root, self.settings.bounds, self.settings.deadline
+        if method == "interval" or (root.margins.rivals >= 0).any():
+            # Intervals are exact for each max, and cost little beside back-substitution through them.
+            root.tighten("interval", deadline)
+            if exact and root.is_open and root.unstable > MANY_UNSTABLE:
+                self.incumbent.attack()
+        if method == "interval" or self.incumbent.settled:
+            return
+        if exact and method == "crown" and root.tighten_deep(deadline):
+            return
+        root.tighten("deeppoly", deadline)
+        if exact and root.is_open:
+            self.incumbent.attack()
+        # Cells optimise the margins' slopes too, and on a smaller circuit.
+        if method == "crown" and not (few or self.incumbent.settled or (exact and root.is_shallow)):
+            root.tighten("crown", deadline)
 
     def _expand(self, task: Task) -> list[Task]:
         root, incumbent = self.root, self.incumbent

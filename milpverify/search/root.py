@@ -53,6 +53,11 @@ class Root:
     def unstable(self) -> int:
         return int(self.relaxation.unstable(*self.bounds).sum())
 
+    @property
+    def is_shallow(self) -> bool:
+        """Whether all unstable ReLUs are in the first layer, where no method can tighten them."""
+        return not self.relaxation.unstable(*self.bounds)[self.relaxation.program.layers[2] :].any()
+
     def worst(self) -> Floats:
         """For each disjunct, the highest lower bound of its margins; inf if one of them cannot be met."""
         low, high = self.bounds
@@ -77,16 +82,6 @@ class Root:
         if self.is_open:
             radii, wanted = self.frame.radii(self.region), self.rows_of(self.worst() < inf)
             self.bounds = tighten(self.relaxation, self.bounds, radii, method, wanted, deadline)
-
-    def first_bounds(self, method: str, exact: bool, deadline: float) -> bool:
-        """Apply the cheap bounds that lead up to one of METHODS. True if optimised slopes may follow."""
-        if method == "interval" or (self.margins.rivals >= 0).any():
-            # Intervals are exact for each max, and cost little beside back-substitution through them.
-            self.tighten("interval", deadline)
-        if method == "interval" or (exact and method == "crown" and self.tighten_deep(deadline)):
-            return False
-        self.tighten("deeppoly", deadline)
-        return True
 
     def tighten_deep(self, deadline: float) -> bool:
         """Bound a deep, narrow circuit in the way that suits it. False, with nothing done, for any other."""
