@@ -37,7 +37,7 @@ class Rates(NamedTuple):
 
     A minimiser jumps from end to end as its coefficient changes sign, and the gradient with it. So it is
     made to slide instead, over a range of coefficients that is `blur` times the mean input's and shrinks
-    with the steps.
+    with the steps. Under a ball that only slows the ascent, and is not done.
     """
 
     slope: float
@@ -197,13 +197,13 @@ def _step_shares(
 
 
 @inner
-def _soften(program: Program, sheet: Sheet, blur: Vector, slide: bool) -> Vector:
-    """The rate at which minimisers slide with their coefficients. With `slide`, the inputs' do so now."""
+def _soften(program: Program, sheet: Sheet, blur: Vector) -> Vector:
+    """Slide the inputs' minimisers within their box. Returns the rate, for the neurons' to do the same."""
     total = spread(sheet.low, 0)
     for v in range(program.inputs):
         total += abs(load(sheet.coefficient, v)) * (load(sheet.high, v) - load(sheet.low, v))
     steepness = program.inputs / (total * blur + 1e-20)
-    for v in range(program.inputs if slide else 0):
+    for v in range(program.inputs):
         low, width = load(sheet.low, v), load(sheet.high, v) - load(sheet.low, v)
         place = 0.5 - load(sheet.coefficient, v) * width * steepness
         store(sheet.value, v, low + width * min(max(place, 0), 1))
@@ -327,9 +327,9 @@ def ascend(
             break
         pace = decay * math.sqrt(1 - 0.99 ** (step + 1)) / (1 - rates.momentum ** (step + 1))
         steepness = spread(sheet.low, 1e20)
-        if rates.blur:
+        if rates.blur and min(radii[0], radii[1], radii[2]) == math.inf:
             blur = load(sheet.multiplier, tail + BALLS) * (rates.blur * decay)
-            steepness = _soften(fast, sheet, blur, min(radii[0], radii[1], radii[2]) == math.inf)
+            steepness = _soften(fast, sheet, blur)
         _step(fast, work, blocks, rates, pace, goal, steepness)
         for v in range(len(fast.bias) if rates.blur else 0):
             known = work.mean_value[v] if step else 0.0
