@@ -19,6 +19,12 @@ TINY = 1e-30  # positive in float32, and far below any step that matters
 
 
 @inner
+def is_box(radii: Floats) -> bool:
+    """Whether no ball limits the inputs."""
+    return bool(min(radii[0], radii[1], radii[2]) == math.inf)
+
+
+@inner
 def _priced(sheet: Sheet, inputs: int, count: Vector, l1: Vector, square: Vector, share: Vector) -> Vector:
     """The minimum at these prices, and the three norms of its minimiser, which is blended into `value`."""
     total = changed = length = energy = spread(sheet.low, 0)
@@ -52,7 +58,7 @@ def minimum(program: Program, sheet: Sheet, radii: Floats, trials: int, rate: fl
         store(sheet.value, v, d)
         best += a * d
         size += a * a
-    if min(radii[0], radii[1], radii[2]) == math.inf:
+    if is_box(radii):
         return best
     w0 = max(load(sheet.multiplier, mix), TINY) * int(radii[0] < math.inf)
     w1 = max(load(sheet.multiplier, mix + 1), TINY) * int(radii[1] < math.inf)

@@ -18,7 +18,7 @@ import math
 from typing import NamedTuple
 
 from milpverify.arrays import Floats, Ints
-from milpverify.bounds.balls import minimum
+from milpverify.bounds.balls import is_box, minimum
 from milpverify.bounds.lanes import LANES, Vector, every, load, spread, store, where
 from milpverify.bounds.program import BALLS, PRICE, TAIL, Matrix, Program, Sheet, Workspace
 from milpverify.jit import inner
@@ -327,7 +327,7 @@ def ascend(
             break
         pace = decay * math.sqrt(1 - 0.99 ** (step + 1)) / (1 - rates.momentum ** (step + 1))
         steepness = spread(sheet.low, 1e20)
-        if rates.blur and min(radii[0], radii[1], radii[2]) == math.inf:
+        if rates.blur and is_box(radii):
             blur = load(sheet.multiplier, tail + BALLS) * (rates.blur * decay)
             steepness = _soften(fast, sheet, blur)
         _step(fast, work, blocks, rates, pace, goal, steepness)

@@ -1,8 +1,7 @@
 """The compiled loops that fill a sheet's lanes with bound problems and collect what they prove."""
 
-import math
-
 from milpverify.arrays import Bools, Floats, Ints
+from milpverify.bounds.balls import is_box
 from milpverify.bounds.intervals import narrow
 from milpverify.bounds.lagrangian import Rates, Span, ascend, certify, clear, select, substitute
 from milpverify.bounds.lanes import LANES, load, store, where
@@ -82,7 +81,7 @@ def propagate(
         # A target is 2 * variable for a lower bound, and one more for an upper bound.
         targets[:] = 2 * first - 1
         _default_multipliers(program, sheet, first, last)
-        exact_already = layer == 0 or (layer == 1 and min(radii[0], radii[1], radii[2]) == math.inf)
+        exact_already = layer == 0 or (layer == 1 and is_box(radii))
         while not exact_already:
             busy = False
             for lane in range(LANES):
