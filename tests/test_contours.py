@@ -153,7 +153,6 @@ def test_layout_follows_from_shape_or_names_and_a_wrong_one_is_refused(layout, o
 
 def test_flat_inputs_default_to_xxyy_unless_only_pairs_trace_a_curve():
     assert resolve_layout(to_flat(blob(), "xxyy")) == "xxyy"
-    assert resolve_layout(np.random.default_rng(0).normal(size=(5, 48))) == "xxyy"
     with pytest.raises(InputError, match="pass --layout xyxy"):
         resolve_layout(blob().ravel())
     with pytest.raises(InputError, match="even number of coordinates, but there are 47"):

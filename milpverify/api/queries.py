@@ -1,9 +1,9 @@
 """A question about samples, checked once and then asked of each."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
-from os import PathLike, fspath
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from milpverify.contours.boxes import enclosing_box
 from milpverify.contours.deformations import DEFORMATION_COSTS, Deformation, Deformed
 from milpverify.contours.layout import Layout
 from milpverify.errors import InputError
-from milpverify.formats.tables import read_ranges, read_vector
+from milpverify.formats.tables import input_names, read_ranges, read_vector
 from milpverify.network import heads
 from milpverify.network.model import Network
 from milpverify.properties import Conjunction, Goal
@@ -100,7 +100,7 @@ class Query:
         return Deformed(x, self.layout or "xxyy", self.deformation, jitter, *self._limits(x))
 
     def _limits(self, x: Floats) -> tuple[Floats, Floats]:
-        # Rounding to the model's type can put a sample on the edge of the range just outside it.
+        # Rounding can put a sample on the edge of the range just outside it.
         low, high = np.minimum(self.low, x), np.maximum(self.high, x)
         return np.where(self.free, low, x), np.where(self.free, high, x)
 
@@ -109,11 +109,16 @@ def _both(a: Conjunction, b: Conjunction) -> Conjunction:
     return Conjunction(np.r_[a.outputs, b.outputs], np.r_[a.offset, b.offset], np.r_[a.strict, b.strict])
 
 
-def make_query(network: Network, cost: str | None, options: Mapping[str, Any]) -> Query:
-    """Check the `QueryOptions` against each other and the network. The layout waits for the samples."""
+def make_query(
+    network: Network, cost: str | None, options: Mapping[str, Any], columns: Sequence[str] | None = None
+) -> Query:
+    """Check the `QueryOptions` against each other and the network. The layout waits for the samples.
+
+    Named weights and ranges are matched to the model's input names, or else to the samples' `columns`.
+    """
     if cost is not None and cost not in COSTS and cost not in DEFORMATION_COSTS:
         raise InputError(f"--minimize {cost} is no cost; use {', '.join([*COSTS, *DEFORMATION_COSTS])}")
-    size = network.inputs
+    size, names = network.inputs, input_names(network) or columns
     free = np.zeros(size, bool)
     free[indices("inputs", options.get("inputs", slice(None)), size, "inputs")] = True
     conditions = options.get("goal", ())
@@ -121,9 +126,9 @@ def make_query(network: Network, cost: str | None, options: Mapping[str, Any]) -
         network,
         cost,
         {name: number(name, options[name], below=inf) for name in BALLS if name in options},
-        *_input_range(options.get("input_range", (-inf, inf)), size),
+        *read_ranges(options.get("input_range", (-inf, inf)), size, names),
         free,
-        _weights(options.get("weights", 1.0), size),
+        _weights(options.get("weights", 1.0), size, names),
         target=heads.class_index(network, options["target"]) if "target" in options else None,
         conditions=(conditions,) if isinstance(conditions, str) else tuple(conditions),
         deformation=Deformation(**{name: options.get(name) for name in (*RANGED_DEFORMATIONS, "bend")}),
@@ -159,31 +164,11 @@ def _check_balls(query: Query) -> None:
         raise InputError(f"{option} needs a finite --input-range LOW:HIGH, to bound the inputs that change")
 
 
-def _input_range(value: Any, size: int) -> tuple[Floats, Floats]:
-    if isinstance(value, str | PathLike):
-        return read_ranges(fspath(value), size)
-    if not isinstance(value, Sized) or len(value) != 2:
-        raise InputError("--input-range needs a pair (low, high) or a file")
-    low, high = (_per_input("input_range", end, size) for end in value)  # type: ignore[attr-defined]
-    for index in np.flatnonzero(~((low <= high) & (low < inf) & (high > -inf)))[:1]:
-        raise InputError(f"--input-range {low[index]:g}:{high[index]:g} is empty: write the lower end first")
-    return low, high
-
-
-def _weights(value: Any, size: int) -> Floats:
-    from_file = isinstance(value, str | PathLike)
-    weights = read_vector(value, size) if from_file else _per_input("weights", value, size)
-    for index in np.flatnonzero(~((weights > 0) & (weights < inf)))[:1]:
-        source = value if from_file else "--weights"
-        raise InputError(f"{source}: input {index} has the weight {weights[index]:g}; it must be above 0")
+def _weights(value: Any, size: int, names: Sequence[str] | None) -> Floats:
+    weights = read_vector(value, size, names)
+    for index in np.flatnonzero(~((weights > 0) & (weights < inf))):
+        source = value if isinstance(value, str | PathLike) else "--weights"
+        raise InputError(
+            f"{source}: input {index} has the weight {weights[index]:g}; it must be above 0 and finite"
+        )
     return weights
-
-
-def _per_input(option: str, value: Any, size: int) -> Floats:
-    try:
-        values = np.array(value, np.float64).ravel()
-    except (TypeError, ValueError):
-        raise InputError(f"{flag(option)} needs numbers") from None
-    if values.size not in (1, size):
-        raise InputError(f"{flag(option)} has {values.size} values, but the network has {size} inputs")
-    return values + np.zeros(size)

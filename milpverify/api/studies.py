@@ -12,8 +12,9 @@ from milpverify.api.queries import Query, make_query
 from milpverify.api.samples import Data, Labels, check_sample, read_data, source_name
 from milpverify.arrays import Floats, Ints
 from milpverify.contours.deformations import DEFORMATION_COSTS, Deformation, Range
-from milpverify.contours.layout import resolve_layout
+from milpverify.contours.layout import are_contours, resolve_layout
 from milpverify.errors import InputError
+from milpverify.formats.tables import input_names
 from milpverify.network.heads import class_labels
 from milpverify.network.model import Label, Network
 from milpverify.problem import Outcome, Settings
@@ -71,7 +72,10 @@ class SampleJob:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """`points` and `labels` are the whole data set, of which `rows` are asked about."""
+    """`points` and `labels` are the whole data set, of which `rows` are asked about.
+
+    `columns` names the inputs, where the model or a header does.
+    """
 
     job: SampleJob
     points: Floats
@@ -79,6 +83,7 @@ class Study:
     rows: Ints
     parts: Sequence[tuple[Range, Deformation]]
     options: Mapping[str, Any]
+    columns: Sequence[str] | None = None
 
     def __len__(self) -> int:
         return len(self.rows) * max(len(self.parts), 1)
@@ -131,15 +136,17 @@ def plan(network: Network, data: Data, labels: Labels, cost: str | None, options
     """Check everything that can be checked before solving. Without a cost, the study certifies."""
     settings = make_settings("certify" if cost is None else "attack", options)
     seconds = time_limit(options)
-    query = make_query(network, cost, options)
+    table = read_data(network, data, labels)
+    query = make_query(network, cost, options, table.columns)
     parts = []
     if "sweep" in options:
         parts = query.deformation.sweep(number("sweep", options["sweep"], positive=True))
 
-    table = read_data(network, data, labels)
     rows = indices("rows", options.get("rows", slice(None)), len(table.points), "rows")
-    if query.deforms or "layout" in options or options.get("plot"):
-        layout = resolve_layout(table.points, network.input_shapes, table.columns, options.get("layout"))
+    columns = input_names(network) or table.columns
+    draws_contours = options.get("plot") and are_contours(table.points, network.input_shapes, columns)
+    if query.deforms or "layout" in options or draws_contours:
+        layout = resolve_layout(table.points, network.input_shapes, columns, options.get("layout"))
         wanted = cost in DEFORMATION_COSTS or bool(options.get("plot")) and not parts
         maps_classes = wanted and query.parametric and bool(class_labels(network))
         query = replace(query, layout=layout, maps_classes=maps_classes)
@@ -148,7 +155,8 @@ def plan(network: Network, data: Data, labels: Labels, cost: str | None, options
             check_sample(query, table.points[row])
         except InputError as error:
             raise InputError(f"{source_name(data)}: row {row}: {error}") from None
-    return Study(SampleJob(query, settings, seconds), table.points, table.labels, rows, parts, options)
+    job = SampleJob(query, settings, seconds)
+    return Study(job, table.points, table.labels, rows, parts, options, columns)
 
 
 def _with_robustness(results: Iterator[Any]) -> Iterator[Certificate]:

@@ -19,6 +19,14 @@ MOST_JUDGED = 200
 ZIGZAG = 0.8
 # Neighbouring x's misread as a point lie 0.35 of a step from the diagonal; real contours, many steps.
 ON_DIAGONAL = 0.6
+# An outline seldom crosses itself. n scattered points have about n * n / 9 crossings, and so have pixels.
+SPARE_CROSSINGS, CROSSINGS_PER_POINT = 2, 0.2
+# Crossings take quadratic time, so they are counted on this many rows, thinned to this many points.
+CROSSED_ROWS, CROSSED_POINTS = 25, 128
+# An image's background is a single point, which holds this share of all and is returned to this often.
+BACKGROUND_SHARE, BACKGROUND_VISITS = 0.15, 3
+# Features in different units put most "points" within this share of the whole extent from each other.
+BUNCHED = 0.02
 
 
 def to_points(x: Floats, layout: Layout) -> Floats:
@@ -48,12 +56,20 @@ def resolve_layout(
     """The layout that is given, or that an axis of size 2 or the column names imply, else xxyy.
 
     Raises InputError if these disagree, or if the samples trace a curve only under the other layout.
+    Samples that are evidently no contours are refused too, unless the layout is given.
     """
     rows = np.atleast_2d(samples)[:MOST_JUDGED]
     if rows.shape[1] % 2:
         raise InputError(f"a contour needs an even number of coordinates, but there are {rows.shape[1]}")
     if layout is not None and layout not in LAYOUTS:
         raise InputError(f"--layout must be xxyy or xyxy, not {layout!r}")
+    if objection := _objection(rows, input_shapes, columns or ()):
+        if layout is None:
+            raise InputError(
+                f"only contours can be deformed, but {objection}; trace images with `milpverify contours`, "
+                "or pass --layout xxyy or xyxy if these are the coordinates of points"
+            )
+        return "xyxy" if layout == "xyxy" else "xxyy"
     hints = {
         "--layout says": layout,
         "the network's input shape means": _from_shapes(input_shapes),
@@ -63,10 +79,74 @@ def resolve_layout(
     if set(LAYOUTS) <= set(hints.values()):
         raise InputError(f"{' but '.join(said)}; check --layout and the order of the columns")
     chosen, other = LAYOUTS[::-1] if "xyxy" in hints.values() else LAYOUTS
-    if rows.shape[1] >= 2 * FEWEST_JUDGED and _is_curve(rows, other) and not _is_curve(rows, chosen):
+    judged = rows.shape[1] >= 2 * FEWEST_JUDGED and _is_curve(rows, other)
+    if judged and (not _is_curve(rows, chosen) or (not said and _is_tangled(rows, chosen))):
         fix = f"{said[-1]}, so check --layout and the samples" if said else f"pass --layout {other}"
         raise InputError(f"the samples trace a curve as {other} but not as {chosen}: {fix}")
     return chosen
+
+
+def are_contours(
+    samples: Floats, input_shapes: Sequence[Sequence[int]], columns: Sequence[str] | None
+) -> bool:
+    """Whether something shows that the samples are contours, and nothing speaks against it."""
+    rows = np.atleast_2d(samples)[:MOST_JUDGED]
+    if rows.shape[1] % 2 or _objection(rows, input_shapes, columns or ()):
+        return False
+    return bool(
+        rows.shape[1] >= 2 * FEWEST_JUDGED or _from_shapes(input_shapes) or _from_columns(columns or ())
+    )
+
+
+def _objection(rows: Floats, shapes: Sequence[Sequence[int]], columns: Sequence[str]) -> str | None:
+    """Why the rows are evidently no contours, if they are not."""
+    for shape in shapes:
+        axes = [size for size in shape if size != 1]
+        if len(axes) > 2 or (len(axes) == 2 and 2 not in axes):
+            return f"the network takes arrays of {' x '.join(map(str, shape))}, as of pixels"
+    if _from_shapes(shapes) or _from_columns(columns):
+        return None
+    for name in columns:
+        if not re.search(r"\d|(?<![a-z])[xy]|[xy](?![a-z])", name.casefold()):
+            return f"the input {name!r} is not named as a coordinate"
+    points = rows.shape[1] // 2
+    bunched = points > 3 and all(_is_bunched(rows, layout) for layout in LAYOUTS)
+    tangled = points >= FEWEST_JUDGED and _is_tangled(rows, "xxyy")
+    if bunched or (tangled and (_is_tangled(rows, "xyxy") or not _is_curve(rows, "xyxy"))):
+        return "the samples trace no outline, and may be pixels or features"
+    return None
+
+
+def _is_bunched(rows: Floats, layout: Layout) -> bool:
+    points = to_points(rows, layout)
+    distances = np.linalg.norm(points - np.median(points, axis=1, keepdims=True), axis=-1)
+    return bool(np.mean(np.median(distances, axis=1) < BUNCHED * distances.max(axis=1)) > 0.5)
+
+
+def _is_tangled(rows: Floats, layout: Layout) -> bool:
+    """Whether most rows, read as points, keep crossing their own path or returning to one point."""
+    paths = to_points(rows[:CROSSED_ROWS], layout)
+    return bool(np.mean([_has_background(path) or _crosses_often(path) for path in paths]) > 0.5)
+
+
+def _has_background(path: Floats) -> bool:
+    points, counts = np.unique(path, axis=0, return_counts=True)
+    there = (path == points[counts.argmax()]).all(axis=1)
+    visits = np.count_nonzero(there & ~np.roll(there, 1))
+    return bool(there.all() or (there.mean() >= BACKGROUND_SHARE and visits >= BACKGROUND_VISITS))
+
+
+def _crosses_often(path: Floats) -> bool:
+    """Two steps cross if the ends of each lie on either side of the other."""
+    count = min(len(path), CROSSED_POINTS)
+    starts = path[np.linspace(0, len(path) - 1, count).astype(int)]
+    steps = np.roll(starts, -1, axis=0) - starts
+    offsets = starts[None] - starts[:, None]
+    sides = np.sign(steps[:, None, 0] * offsets[..., 1] - steps[:, None, 1] * offsets[..., 0])
+    straddles = sides * np.roll(sides, -1, axis=1) < 0
+    # Noise makes small loops in a true outline, so steps that are close along the path do not count.
+    crossings = np.triu(straddles & straddles.T, 2 + count // 16).sum()
+    return bool(crossings > SPARE_CROSSINGS + CROSSINGS_PER_POINT * count)
 
 
 def _from_shapes(shapes: Sequence[Sequence[int]]) -> Layout | None:

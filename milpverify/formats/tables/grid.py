@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +18,14 @@ from milpverify.formats.tables.rows import DecimalMarks, Row, key, number, read_
 LABEL_NAMES = ("label", "labels", "truelabel", "class", "target", "groundtruth")
 INDEX_NAMES = ("index", "unnamed0")
 _NUMERAL = re.compile(r"\W*\d[\d\W]*")
+_TRUTH = {"true": 1.0, "false": 0.0}
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
     """`values` is NaN where a cell is empty or is no number; `texts[column][row]` holds the latter.
 
-    `header` is empty if there is none, and otherwise has a name for each column.
+    `header` is empty if there is none, and otherwise has a name for each column. A DataFrame has no `lines`.
     """
 
     name: str
@@ -34,7 +36,11 @@ class Grid:
     widths: list[int]
 
     def place(self, row: int) -> str:
-        return f"{self.name}: row {row} (line {self.lines[row]})"
+        return f"{self.name}: row {row}" + (f" (line {self.lines[row]})" if self.lines else "")
+
+    def title(self, column: int) -> str:
+        named = self.header and self.header[column]
+        return f"column {self.header[column]!r}" if named else f"column {column + 1}"
 
     def cell(self, row: int, column: int) -> str:
         value = float(self.values[row, column])
@@ -59,11 +65,42 @@ class Grid:
             if column >= self.widths[row]:
                 counts = f"{sum(c < self.widths[row] for c in columns)} values, not {len(columns)}"
                 raise InputError(f"{self.place(row)} has {counts}")
-            title = repr(self.header[column]) if self.header else column + 1
             cell = self.cell(row, column)[:40]
             cause = f"{cell!r} is not a finite number" if cell else "the cell is empty"
-            raise InputError(f"{self.place(row)}, column {title}: {cause}")
+            raise InputError(f"{self.place(row)}, {self.title(column)}: {cause}")
         return values
+
+
+def is_frame(data: object) -> bool:
+    return hasattr(data, "columns") and hasattr(data, "iloc")
+
+
+def is_series(data: object) -> bool:
+    return hasattr(data, "to_frame") and hasattr(data, "iloc")
+
+
+def frame_grid(data: Any, name: str, indexed: bool = False) -> Grid:
+    """A DataFrame, or a Series as one column. With `indexed`, its index is an unnamed first column."""
+    frame = data.to_frame("value") if is_series(data) else data
+    header = [""] * indexed + [str(title).strip() for title in frame.columns]
+    columns = [frame.index] * indexed + [column for _, column in frame.items()]
+    values = np.full((len(frame), len(columns)), np.nan)
+    if not values.size:
+        raise InputError(f"{name}: there are no numbers in it")
+    texts: dict[int, dict[int, str]] = defaultdict(dict)
+    for at, column in enumerate(columns):
+        if column.dtype.kind in "biuf":
+            values[:, at] = column.to_numpy(float, na_value=np.nan)
+            continue
+        for row, item in enumerate(column.tolist()):
+            cell = str(item).strip()
+            # In a DataFrame's text, nothing shows whether a comma marks decimals or thousands.
+            value = None if "," in cell else _value(cell)
+            if value is not None and value == value:
+                values[row, at] = value
+            elif cell:
+                texts[at][row] = cell
+    return Grid(name, header, values, dict(texts), [], [len(columns)] * len(frame))
 
 
 def read_grid(path: str | Path, size: int, counted: bool = True) -> Grid:
@@ -92,6 +129,11 @@ def read_grid(path: str | Path, size: int, counted: bool = True) -> Grid:
     return grid
 
 
+def _value(cell: str) -> float | None:
+    value = number(cell)
+    return _TRUTH.get(cell.casefold()) if value is None else value
+
+
 def _parse(row: Row, index: int, texts: dict[int, dict[int, str]]) -> Floats:
     """One row's values. The cells that are no number go to `texts`."""
     joined = " ".join(row.cells)
@@ -100,7 +142,7 @@ def _parse(row: Row, index: int, texts: dict[int, dict[int, str]]) -> Floats:
             return np.array(
                 [cell.replace(",", ".") for cell in row.cells] if "," in joined else row.cells, float
             )
-    found = list(map(number, row.cells))
+    found = list(map(_value, row.cells))
     for column, (cell, value) in enumerate(zip(row.cells, found, strict=True)):
         if cell and (value is None or value != value):
             texts[column][index] = cell
@@ -131,9 +173,9 @@ def _is_data(cells: list[str], size: int) -> bool:
     """A faulty first row must count as data, so that it is reported and not skipped as a title."""
     filled = [cell for cell in cells if cell]
     numbers = sum(
-        number(cell) is not None or bool(_NUMERAL.fullmatch(cell)) for cell in filled if cell != "-"
+        _value(cell) is not None or bool(_NUMERAL.fullmatch(cell)) for cell in filled if cell != "-"
     )
-    if numbers == 1 and len(filled) < size and number(filled[0]) is None:
+    if numbers == 1 and len(filled) < size and _value(filled[0]) is None:
         return False
     return numbers >= min(size, len(filled) / 2) and numbers > 0
 
