@@ -1,26 +1,20 @@
 """How loops are compiled: cached on disk, free of the GIL, and with IEEE arithmetic."""
 
-import zlib
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 
+from milpverify.kernel_cache import KernelCache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-@cache
-def _fingerprint(folder: Path) -> int:
-    sources = (path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return zlib.crc32(b"".join(text for text in sources if b"milpverify.jit" in text or b"numba" in text))
-
-
 def _cached(function: Function, **options: bool) -> Function:
-    # numba's cache watches only a kernel's own file, so its name carries the state of what it may call.
-    function.__qualname__ += f"_{_fingerprint(Path(function.__code__.co_filename).parent):08x}"
-    return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    # This is what `cache=True` does with numba's own cache. There is no public way to supply another.
+    dispatcher._cache = KernelCache(function)
+    return cast(Function, dispatcher)
 
 
 def kernel(function: Function) -> Function:

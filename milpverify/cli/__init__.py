@@ -5,12 +5,15 @@ import io
 import os
 import re
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-from milpverify import __version__
+from milpverify import __version__, compiling
 from milpverify.errors import InputError
+from milpverify.folders import house_matplotlib
 
 COMMANDS = {
     "inspect": "show a network's layers, sizes and ReLU counts",
@@ -30,6 +33,8 @@ BAD_INPUT = 2
 # What a shell reports for a process ended by SIGINT and by SIGPIPE.
 INTERRUPTED = 130
 BROKEN_PIPE = 141
+
+COMPILING = "compiling the kernels for this machine, which takes 15 seconds or so on a first run"
 
 NEGATIVE_VALUE = re.compile(r"-(\.?\d|inf|nan|[XY]_)", re.IGNORECASE)
 
@@ -96,8 +101,22 @@ def _dispatch(words: list[str]) -> int:
 
         # BLAS starts its threads as it loads. Workers are given theirs task by task.
         os.environ.update(ONE_THREAD)
-    status: int = command.run(args)
+    house_matplotlib()
+    with compiling.listening(_saying_once(COMPILING)):
+        status: int = command.run(args)
     return status
+
+
+def _saying_once(message: str) -> Callable[[], None]:
+    """A function that prints the message on its first call, whichever thread makes that."""
+    first = threading.Lock()
+
+    def say() -> None:
+        if first.acquire(blocking=False) and sys.stderr is not None:
+            with suppress(OSError):  # a notice that cannot be shown must not cost the answer
+                print(f"milpverify: {message}", file=sys.stderr, flush=True)
+
+    return say
 
 
 def _attach_negatives(words: Sequence[str]) -> list[str]:

@@ -18,6 +18,7 @@ from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from milpverify import compiling
 from milpverify.errors import InputError
 from milpverify.problem import Outcome, Settings
 from milpverify.runs.job import LOST, Job, Stopped
@@ -111,7 +112,9 @@ class ClusterRunner:
 
     def _hear(self, event: tuple[float, bytes]) -> None:
         number, stopped = pickle.loads(event[1])
-        if number in self._futures:
+        if stopped is None:
+            compiling.announce()
+        elif number in self._futures:
             self._heard[number] = stopped
 
     def _count_cores(self) -> int:
@@ -141,13 +144,18 @@ def _solve(job: bytes, task: bytes, name: str, number: int, threads: int, versio
     state = worker.state.tasks[worker.get_current_task()]
     (current, settings), _ = _receive_job(job, worker.local_directory)
     received, folder = _receive(task, worker.local_directory)
-    with folder, closing(LocalRunner(current, settings, min(threads, worker.state.nthreads))) as runner:
+
+    def tell(news: Stopped | None = None) -> None:
+        """Send the client the task's progress, or None when a kernel is being compiled."""
+        worker.log_event(name, pickle.dumps((number, news)))
+
+    with folder, closing(LocalRunner(current, settings, min(threads, worker.state.nthreads), tell)) as runner:
         runner.start(number, received, 1)
         told, when = None, -NEWS_SECONDS
         while not (ended := runner.collect(wait=True)) and state.state != "cancelled":
             news = runner.progress().get(number)
             if news and news.outcome is not told and time.monotonic() - when > NEWS_SECONDS:
-                worker.log_event(name, pickle.dumps((number, news)))
+                tell(news)
                 told, when = news.outcome, time.monotonic()
     return pickle.dumps(ended.get(number))
 

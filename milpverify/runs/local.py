@@ -6,11 +6,13 @@ import pickle
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from milpverify import compiling
 from milpverify.problem import TIMED_OUT, Outcome, Settings
 from milpverify.runs import parcels, pool
 from milpverify.runs.job import LOST, Job, Stopped
@@ -49,8 +51,15 @@ class _Assignment:
 class LocalRunner:
     """A `Runner` whose tasks together never use more than `cores` threads."""
 
-    def __init__(self, job: Job[Any, Any], settings: Settings, cores: int) -> None:
+    def __init__(
+        self,
+        job: Job[Any, Any],
+        settings: Settings,
+        cores: int,
+        on_compile: Callable[[], None] = compiling.announce,
+    ) -> None:
         self.job, self.settings, self.cores = job, settings, cores
+        self._on_compile = on_compile
         self._inbox: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
         self._busy: dict[Worker, _Assignment] = {}
         self._ready: list[Worker] = []
@@ -117,6 +126,8 @@ class LocalRunner:
         elif kind == "compiling":
             assignment.compiling = content is None
             assignment.began += content or 0.0
+        elif kind == "cache miss":
+            self._on_compile()
         elif kind == "progress":
             assignment.outcome = content
         elif kind == "done":

@@ -1,8 +1,8 @@
 """The program that a worker runs.
 
 It receives ("preload",), ("job", folder, path, environment, parcel) and ("task", parcel, seconds,
-threads). For a task it sends "started", any number of "progress" and "compiling", and then "done"
-with the result, "failed" with a reason, or "raise" with an exception that ends the whole run.
+threads). For a task it sends "started", any number of "progress", "compiling" and "cache miss", and then
+"done" with the result, "failed" with a reason, or "raise" with an exception that ends the whole run.
 """
 
 import gc
@@ -21,6 +21,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, TYPE_CHECKING, Any, NoReturn
 
+from milpverify import compiling
 from milpverify.errors import InputError
 from milpverify.runs import wire
 
@@ -105,6 +106,11 @@ def main() -> NoReturn:
     messages: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
     threading.Thread(target=_listen, args=(incoming, messages), daemon=True).start()
     session = _Session(outgoing)
+    with compiling.listening(lambda: session.send("cache miss")):
+        _serve(session, messages)
+
+
+def _serve(session: _Session, messages: SimpleQueue[tuple[Any, ...]]) -> NoReturn:
     while True:
         kind, *arguments = messages.get()
         try:
