@@ -1,5 +1,6 @@
 """Exact verification and minimal attacks for piecewise-linear neural networks."""
 
+import os
 import sys
 from importlib import import_module
 from types import ModuleType
@@ -26,6 +27,10 @@ if TYPE_CHECKING:
     from milpverify.runs.scaling import scaling as scaling
 
 __version__ = "0.1.0"
+
+# Without this, onnxruntime reports to its maker and stores a device id. It reads the variable once, as it
+# loads. Every process of ours passes through here first, and the programs that it starts inherit the setting.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # Each name loads on first use, so that importing the package costs nothing.
 _HOMES = {
