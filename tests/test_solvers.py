@@ -1,8 +1,11 @@
 """One conformance suite for every way to a solver, then each pitfall that the code works round."""
 
 import _thread
+import tempfile
 import threading
 import time
+import warnings
+from functools import cache
 from math import inf, nan
 
 import highspy
@@ -17,9 +20,24 @@ from milpverify.solvers.choice import find_solver
 from milpverify.solvers.model import Model, proves_infeasible, safe_bound
 
 
-@pytest.fixture(params=["highs", "scip"])
+def installed(name):
+    if name != "highs" and name not in installed_solvers():
+        pytest.skip(f"{name} is not installed")
+    return find_solver(name)
+
+
+@cache
+def installed_solvers():
+    with warnings.catch_warnings(action="ignore"):
+        return pulp.listSolvers(onlyAvailable=True)
+
+
+OTHERS = ["SCIP_PY", "SCIP_CMD", "PULP_CBC_CMD", "GLPK_CMD", "CPLEX_PY", "GUROBI"]
+
+
+@pytest.fixture(params=["highs", *OTHERS])
 def solve(request):
-    return find_solver(request.param)
+    return installed(request.param)
 
 
 def knapsack(row_scale=1.0, cost_scale=1.0):
@@ -117,6 +135,58 @@ def test_a_time_out_with_an_incumbent_is_not_optimal(solve):
     assert solve(knapsack(), time.monotonic()).status == "timeout"
 
 
+def test_a_model_without_rows(solve):
+    model = Model()
+    model.add_variables(2, -1.0, 3.0, [1.0, -1.0])
+    assert solve(model).bound == pytest.approx(-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "found"), [("glpk", "GLPK_CMD"), ("cplex", "CPLEX_PY"), ("gurobi", "GUROBI")]
+)
+def test_a_solver_is_found_by_its_family_and_leaves_no_trace(name, found, tmp_path, monkeypatch, capfd):
+    installed(found)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    assert others.find_other.__wrapped__(name)(knapsack(), threads=2).bound == pytest.approx(-23)
+    assert (list(tmp_path.iterdir()), capfd.readouterr().out) == ([], "")
+
+
+def test_every_solver_class_takes_the_options_that_it_is_given():
+    with warnings.catch_warnings(action="ignore"):
+        names = [name for name in pulp.listSolvers() if name.endswith("_CMD") or name in installed_solvers()]
+        solvers = {name: others.PulpSolver(name)._configured(7, 2, "solver.log") for name in names}
+    assert solvers["GLPK_CMD"].timeLimit == solvers["CPLEX_CMD"].timeLimit == 7
+    assert {"gapRel": 0, "gapAbs": 0, "threads": 2}.items() <= solvers["CPLEX_CMD"].optionsDict.items()
+
+
+def test_gurobi_is_not_left_with_its_default_gap():
+    problem, _, _ = others._translate(knapsack())
+    solver = installed("GUROBI")._configured(inf, 1)
+    solver.buildSolverModel(problem)
+    assert problem.solverModel.Params.MIPGap == others.NEARLY_NO_GAP
+
+
+def test_glpk_stopping_early_is_no_proof_though_pulp_calls_it_optimal(monkeypatch):
+    solve, configured = installed("GLPK_CMD"), others.PulpSolver._configured
+
+    def content_with_any_incumbent(*details):
+        solver = configured(*details)
+        solver.options += ["--mipgap", "10"]
+        return solver
+
+    monkeypatch.setattr(others.PulpSolver, "_configured", content_with_any_incumbent)
+    solution = solve(market_split(), time.monotonic() + 60)
+    assert (solution.status, solution.bound) == ("failed", -inf)
+
+
+def test_the_optimum_of_a_class_that_is_not_known_to_be_faithful_is_no_bound(monkeypatch):
+    monkeypatch.setattr(others, "_FAITHFUL", set())
+    solution = find_solver("scip_py")(knapsack())
+    assert (solution.objective, solution.bound) == (pytest.approx(-23), -inf)
+
+
 def test_a_missing_solver_names_the_installed_ones():
     with pytest.raises(
         InputError, match=r"^--solver: 'abacus' is not installed; installed are highs, .*SCIP_PY"
@@ -133,7 +203,7 @@ def test_a_solver_that_relaxes_integers_is_refused(monkeypatch):
 
 
 def test_infeasible_is_not_believed_of_a_model_that_may_be_unbounded(monkeypatch):
-    solve, model = find_solver("scip"), knapsack()
+    solve, model = find_solver("scip_py"), knapsack()
     model.add_variables(1, cost=1.0)
     monkeypatch.setattr(pulp.LpProblem, "solve", lambda problem, _: setattr(problem, "sol_status", -1) or -1)
     assert solve(knapsack()).status == "infeasible"
@@ -141,7 +211,7 @@ def test_infeasible_is_not_believed_of_a_model_that_may_be_unbounded(monkeypatch
 
 
 def test_an_exception_in_pulp_is_a_failure(monkeypatch):
-    solve = find_solver("scip")
+    solve = find_solver("scip_py")
     monkeypatch.setattr(pulp.LpProblem, "solve", lambda *_: 1 / 0)
     assert solve(knapsack()).reason == "SCIP_PY failed: division by zero"
 
@@ -149,7 +219,7 @@ def test_an_exception_in_pulp_is_a_failure(monkeypatch):
 @pytest.mark.parametrize("seed", range(5))
 def test_safe_bound_is_tight_at_the_duals_and_valid_anywhere(seed):
     model = random_lp(seed)
-    solution, optimum = highs.solve(model), find_solver("scip")(model).objective
+    solution, optimum = highs.solve(model), find_solver("scip_py")(model).objective
     assert safe_bound(model, solution.duals) == pytest.approx(optimum, rel=1e-7, abs=0)
     for noise in np.random.default_rng(seed).normal(size=(20, 8)):
         assert safe_bound(model, solution.duals * (1 + noise)) <= optimum

@@ -1,11 +1,15 @@
 """Every other solver, through PuLP 3.3 or 4."""
 
+import inspect
+import re
 import time
 import warnings
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 from math import inf
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -19,10 +23,37 @@ from milpverify.solvers.scaling import scaled
 COST_BOOST = 1024.0
 # Further than this from a whole number, a binary was relaxed and not just rounded.
 FRACTION = 1e-4
+# A relative gap that is positive, and far below every tolerance of a solver.
+NEARLY_NO_GAP = 1e-12
 
 _STATUSES: dict[int, Status] = {1: "optimal", -1: "infeasible", -2: "unbounded", -4: "timeout"}
 _PULP3_OPTIMAL, _PULP3_FEASIBLE = 1, 2
 _ALIASES = {"cbc": "coin"}
+
+# These classes let us close the gap, and tell a finished search from one that stopped with an incumbent.
+_FAITHFUL = {
+    "PULP_CBC_CMD",
+    "COIN_CMD",
+    "SCIP_PY",
+    "HiGHS_CMD",
+    "CPLEX_PY",
+    "GUROBI",
+    "COPT",
+    "XPRESS",
+    "XPRESS_PY",
+}
+# These call any incumbent optimal, so the solver's log must confirm it: for a MILP, and for an LP.
+# The optimum of a class in neither list is used as a feasible point, and never as a bound.
+_PROOF_IN_LOG = {
+    "GLPK_CMD": ("INTEGER OPTIMAL SOLUTION FOUND", "OPTIMAL (LP )?SOLUTION FOUND"),
+    "SCIP_CMD": ("optimal solution found", "optimal solution found"),
+    "CPLEX_CMD": ("MIP - Integer optimal", " - Optimal:"),
+    "GUROBI_CMD": ("Optimal solution found", "Optimal objective"),
+}
+
+# These take their time limit as an integer, and may stop a few milliseconds before it.
+_WHOLE_SECONDS = {"GLPK_CMD", "XPRESS", "XPRESS_PY"}
+_CLOCK_ERROR = 0.01
 
 
 @dataclass(frozen=True)
@@ -44,25 +75,16 @@ class PulpSolver:
 
     def _solve(self, model: Model, deadline: float, threads: int) -> Solution:
         problem, variables, relaxes = _translate(model)
-        limit = None if deadline == inf else max(deadline - time.monotonic(), 0.01)
-        options = {"threads": threads} if threads > 1 or not self.name.endswith("CBC_CMD") else {}
-        result = problem.solve(
-            pulp.getSolver(self.name, msg=False, timeLimit=limit, gapRel=0, gapAbs=0, **options)
-        )
-        if hasattr(result, "has_solution"):
-            status, found = _STATUSES.get(result.status, "failed"), result.has_solution
-        else:
-            # PuLP 3.3 says Optimal after a time-out with an incumbent; only sol_status differs.
-            status, found = (
-                _STATUSES.get(result, "failed"),
-                problem.sol_status in (_PULP3_OPTIMAL, _PULP3_FEASIBLE),
-            )
-            if status == "optimal" and problem.sol_status != _PULP3_OPTIMAL:
-                status = "failed"
+        seconds = max(deadline - time.monotonic(), 0.01)
+        if self.name in _WHOLE_SECONDS and seconds < inf:
+            seconds = max(int(seconds), 1)
+            deadline = min(deadline, time.monotonic() + seconds - _CLOCK_ERROR)
+        status, found = self._run(problem, seconds, threads, bool(model.integer.any()))
         if status != "optimal" and time.monotonic() >= deadline:
             status = "timeout"
+        proves = relaxes and (self.name in _FAITHFUL or self.name in _PROOF_IN_LOG)
         # CBC also says infeasible of an unbounded model.
-        if status == "infeasible" and relaxes and safe_bound(model, np.zeros(len(model.row_low))) > -inf:
+        if status == "infeasible" and proves and safe_bound(model, np.zeros(len(model.row_low))) > -inf:
             return Solution(status, bound=inf)
         if status == "unbounded" or (status == "timeout" and not found):
             return Solution(status)
@@ -71,8 +93,53 @@ class PulpSolver:
             x = np.clip([variable.value() or 0.0 for variable in variables], model.low, model.high)
             if np.isfinite(x).all() and (np.abs(x - x.round())[model.integer] <= FRACTION).all():
                 objective = float(model.cost @ x) + model.offset
-                return Solution(status, x, objective, objective if status == "optimal" and relaxes else -inf)
+                return Solution(status, x, objective, objective if status == "optimal" and proves else -inf)
         return Solution("failed", reason=f"{self.name} stopped without an answer")
+
+    def _run(self, problem: Any, seconds: float, threads: int, has_integers: bool) -> tuple[Status, bool]:
+        """Solve, and return the status and whether the variables hold a feasible point."""
+        if not self.name.endswith("_CMD"):
+            return _status(problem, problem.solve(self._configured(seconds, threads)))
+        # A folder of our own holds the log, and the files that PuLP forgets to delete.
+        with TemporaryDirectory() as folder:
+            log = Path(folder, "solver.log")
+            log.touch()
+            solver = self._configured(seconds, threads, str(log) if self.name in _PROOF_IN_LOG else None)
+            solver.tmpDir = folder
+            status, found = _status(problem, problem.solve(solver))
+            if status == "optimal" and self.name in _PROOF_IN_LOG:
+                of_milp, of_lp = _PROOF_IN_LOG[self.name]
+                if not re.search(of_milp if has_integers else of_lp, log.read_text(errors="replace")):
+                    status = "failed"
+        return status, found
+
+    def _configured(self, seconds: float, threads: int, log: str | None = None) -> Any:
+        """PuLP's solver, with those of our options that its class names. Others may be errors to it."""
+        wanted: dict[str, Any] = {"gapRel": 0, "gapAbs": 0, "logPath": log}
+        if threads > 1 or not self.name.endswith("CBC_CMD"):
+            wanted["threads"] = threads
+        named = inspect.signature(type(pulp.getSolver(self.name, msg=False))).parameters
+        options = {name: value for name, value in wanted.items() if name in named}
+        if seconds < inf:
+            options["timeLimit"] = seconds
+        if self.name in ("GUROBI", "COPT"):
+            # These classes take a gap of 0 for no setting, which leaves the solver's own 1e-4.
+            options |= {"gapRel": NEARLY_NO_GAP, "Threads": threads}
+        if self.name == "GUROBI":  # or it prints its licence and settings among the results
+            options |= {"manageEnv": True, "envOptions": {"OutputFlag": 0}}
+        if self.name == "GLPK_CMD":
+            options["options"] = ["--log", log]
+        return pulp.getSolver(self.name, msg=False, **options)
+
+
+def _status(problem: Any, result: Any) -> tuple[Status, bool]:
+    if hasattr(result, "has_solution"):
+        return _STATUSES.get(result.status, "failed"), result.has_solution
+    # PuLP 3.3 says Optimal after a time-out with an incumbent; only sol_status differs.
+    status = _STATUSES.get(result, "failed")
+    if status == "optimal" and problem.sol_status != _PULP3_OPTIMAL:
+        status = "failed"
+    return status, problem.sol_status in (_PULP3_OPTIMAL, _PULP3_FEASIBLE)
 
 
 def _translate(model: Model) -> tuple[Any, list[Any], bool]:
@@ -105,6 +172,8 @@ def _translate(model: Model) -> tuple[Any, list[Any], bool]:
             problem += row >= low
         if high < inf:
             problem += row <= high
+    if not problem.numConstraints():  # GLPK refuses a model without rows
+        problem += problem.add_variable("spare", 0.0, 1.0) <= 1
     return problem, variables, form.relaxes
 
 
