@@ -8,13 +8,12 @@ from milpverify import InputError, verify
 
 
 @pytest.mark.parametrize("attacks", [True, False])
-def test_every_case_has_its_known_answer(attacks, shared):
-    folder = shared / "cases"
-    with (folder / "expected.csv").open(encoding="utf-8") as file:
+def test_every_case_has_its_known_answer(attacks, cases):
+    with (cases / "expected.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     found = {}
     for row in rows:
-        files = folder / row["onnx"], folder / row["vnnlib"]
+        files = cases / row["onnx"], cases / row["vnnlib"]
         try:
             found[row["vnnlib"]] = verify(*files, attacks=attacks, workers=1, timeout=30).status
         except InputError as error:
