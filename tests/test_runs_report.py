@@ -10,12 +10,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from matplotlib.image import imread
 
+import milpverify
 from milpverify.cli import main
 from milpverify.runs.report import write_report
-from milpverify.runs.report.charts import certified_share
+from milpverify.runs.report.charts import _sweep, certified_share
 from milpverify.runs.report.pictures import picture
+from milpverify.runs.report.stored import read_runs
 from milpverify.runs.store import Store
 from milpverify.runs.summary import Summary
 from tests.toy_jobs import RUN
@@ -168,6 +171,49 @@ def test_runs_without_distances(tmp_path):
         "Certified accuracy by interval",
         "Solved against time",
     ]
+
+
+@pytest.mark.parametrize(
+    ("stored", "certified", "proved_by_interval"),
+    [
+        (12, "25.0%", [0.5, 0.5, 0.5]),
+        (8, "0.0% to 25.0%", [0.5, 0.5, 0]),
+        (5, "0.0% to 50.0%", [0.5, 0.25, 0]),
+    ],
+)
+def test_a_sweep_certifies_what_holds_on_every_interval(stored, certified, proved_by_interval, tmp_path):
+    table = ["holds holds violated", "holds violated holds", "holds holds violated"]
+    records = [
+        {"row": row, "status": status, "interval": [3 * k, 3 * k + 3]}
+        for k, line in enumerate(table)
+        for row, status in enumerate([*line.split(), "misclassified"])
+    ]
+    path = store(
+        tmp_path / "sweep.csv", records[:stored], command="certify", query={"rotate": [0, 9], "sweep": 3}
+    )
+    texts = report(tmp_path, path).texts
+    assert texts[texts.index("75.0%") + 1] == certified
+    axes = Figure().subplots()
+    _sweep(axes, [(read_runs([path])[0], "black")])
+    assert axes.lines[0].get_xdata().tolist() == [0, 3, 6, 9]
+    assert axes.lines[0].get_ydata()[:3].tolist() == proved_by_interval
+
+
+def test_a_scaling_run_of_the_first_release(tmp_path):
+    page = report(tmp_path, VERSION_1.with_name("scaling_v1.csv"))
+    titles = [image["alt"] for image in page.all("img")]
+    assert titles[:3] == ["Time against depth", "Time against width", "Time against unstable ReLUs"]
+    assert "scaling, minimize linf, input-range 0:1, method exact" in page.texts
+    assert "width3_depth2" in page.texts and "median distance" not in page.texts
+
+
+@pytest.mark.parametrize(("high", "shown"), [(2.5, "-0.5:2.5"), ([1, 2], "-0.5:per input")])
+def test_a_scaling_run_shows_its_input_range(high, shown, tmp_path):
+    options = {"widths": [2], "depths": [1, 2], "rows": 0, "stages": "crown,splitting", "workers": 1}
+    milpverify.scaling(input_range=(-0.5, high), out=tmp_path / "times.jsonl", **options)
+    page = report(tmp_path, tmp_path / "times.jsonl")
+    assert f"scaling, minimize linf, input-range {shown}, method exact" in page.texts
+    assert {"Time against depth", "Time by stage"} <= {image["alt"] for image in page.all("img")}
 
 
 @pytest.mark.parametrize("pairs", [False, True])

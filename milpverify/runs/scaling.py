@@ -22,7 +22,7 @@ from milpverify.problem import TIMED_OUT, Outcome, Settings
 from milpverify.results import Attack, Record
 from milpverify.runs.execute import execute
 from milpverify.runs.scaling_networks import CALIBRATION_POINTS, generate_network
-from milpverify.runs.store import UNDECIDED, Run, Store, digest
+from milpverify.runs.store import PER_INPUT, UNDECIDED, Run, Store, digest
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -179,8 +179,14 @@ class Scaling:
             "networks": digest(*(query.network.onnx for query in queries)),
             "samples": digest(*(digest(study.points, study.labels) for study in self.studies)),
         }
-        query = {"minimize": self.cost, "input_range": ranges, **describe_settings(self.settings)}
-        return Run("scaling", query, hashes, "scaling")
+        asked = {"minimize": self.cost, "input_range": ranges, **describe_settings(self.settings)}
+        low, high = _end([query.low for query in queries]), _end([query.high for query in queries])
+        return Run("scaling", asked, hashes, "scaling", input_range=(low, high))
+
+
+def _end(ends: Sequence[Floats]) -> float | str:
+    values = np.unique(np.concatenate(ends))
+    return float(values[0]) if len(values) == 1 else PER_INPUT
 
 
 def summarise(records: Iterable[Record]) -> list[Record]:

@@ -19,17 +19,27 @@ def plot_scaling(path: Destination, records: Iterable[Record]) -> None:
     solves = [record for record in records if record["status"] != "misclassified"]
     if not solves:
         raise InputError(f"{path}: no sample was correctly classified, so there is nothing to plot")
-    stages = [stage for stage in STAGES if any(record["stage"] == stage for record in solves)]
-    fullest = [record for record in solves if record["stage"] == stages[-1]]
-    sizes = [name for name in ("depth", "width") if len({record[name] for record in fullest}) > 1]
-    count = len(sizes) + 1 + (len(stages) > 1)
+    fullest = fullest_stage(solves)
+    sizes, staged = varied_sizes(fullest), len(fullest) < len(solves)
+    count = len(sizes) + 1 + staged
     with drawing(path, 3.5 * count + 0.5, 3.6) as figure:
         panels = iter(figure.subplots(1, count, sharey=True, squeeze=False)[0])
-        for name in sizes:
-            draw_size(next(panels), fullest, name, "width" if name == "depth" else "depth")
+        for name, series in sizes:
+            draw_size(next(panels), fullest, name, series)
         draw_unstable(next(panels), fullest)
-        if len(stages) > 1:
+        if staged:
             draw_stages(next(panels), solves)
+
+
+def fullest_stage(records: Sequence[Record]) -> list[Record]:
+    last = max((record["stage"] for record in records), key=list(STAGES).index)
+    return [record for record in records if record["stage"] == last]
+
+
+def varied_sizes(records: Sequence[Record]) -> list[tuple[str, str]]:
+    """Those of depth and width in which the networks differ, each with the other."""
+    pairs = (("depth", "width"), ("width", "depth"))
+    return [(name, other) for name, other in pairs if len({record[name] for record in records}) > 1]
 
 
 def draw_size(axes: "Axes", records: Sequence[Record], name: str, series: str) -> None:

@@ -21,6 +21,9 @@ from milpverify.runs.sheet import Sheet
 
 UNDECIDED = ("unknown", "bounded", "timeout", "undecided")
 
+PER_INPUT = "per input"
+"""Stands for a setting that has a value for each input, of which a run keeps only a hash."""
+
 _RETRIED = "retried.jsonl"
 """Rows that replace others wait in this file until the run ends, so that the results never hold a row
 twice and are not rewritten for each one."""
@@ -36,6 +39,7 @@ class Run:
     name: str = ""
     shape: tuple[int, ...] = ()
     layout: str | None = None
+    input_range: tuple[float | str, float | str] | None = None
 
 
 def digest(*parts: object) -> str:
@@ -59,7 +63,8 @@ class Store:
     def __init__(self, path: str | Path, run: Run) -> None:
         self.path = Path(path)
         Sheet(self.path)  # refuses a wrong name before any work is done
-        network = {"name": run.name, "shape": run.shape, "layout": run.layout}
+        network: Record = {"name": run.name, "shape": run.shape, "layout": run.layout}
+        network |= {"input_range": run.input_range} if run.input_range else {}
         described = {"command": run.command, "query": dict(run.query), "hashes": dict(run.inputs)}
         self._run: Record = json.loads(json.dumps(plain(described | {"network": network})))
         self._tried: dict[int, float] = {}  # of each undecided task, the time that it was given

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, Percent
 
 from milpverify.arrays import Floats
 from milpverify.runs.report.stored import StoredRun
+from milpverify.runs.scaling_plot import draw_size, draw_stages, draw_unstable, fullest_stage, varied_sizes
 from milpverify.runs.summary import certified_range
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
@@ -74,23 +76,49 @@ def charts(runs: Sequence[StoredRun]) -> Iterator[Chart]:
         if swept[0].intervals:
             caption = "Solid: proved robust on the whole interval. Dashed: no violation found."
             yield _chart("Certified accuracy by interval", caption, _sweep, [swept])
+    for run in runs:
+        if run.solves:
+            yield from _scaling(run)
     if timed := [each for each in series if each[0].solved]:
         caption = "How many queries were each decided within a time. Misclassified samples are left out."
         yield _chart("Solved against time", caption, _solved, timed)
 
 
+def _scaling(run: StoredRun) -> Iterator[Chart]:
+    solves = [solve | {"seconds": max(solve["seconds"], SHORTEST_SECONDS)} for solve in run.solves]
+    fullest = fullest_stage(solves)
+    caption = (
+        f"{run.name}, stage {fullest[0]['stage']}. A dot is a solved sample, and a hollow triangle an "
+        "unsolved one, drawn where it was stopped."
+    )
+    for name, other in varied_sizes(fullest):
+        draw = partial(draw_size, records=fullest, name=name, series=other)
+        yield Chart(f"Time against {name}", caption, _svg(draw))
+    yield Chart("Time against unstable ReLUs", caption, _svg(partial(draw_unstable, records=fullest)))
+    if len(fullest) < len(solves):
+        caption = f"{run.name}. The time within which each stage solves each number of samples."
+        yield Chart("Time by stage", caption, _svg(partial(draw_stages, records=solves)))
+
+
 def _chart(title: str, caption: str, draw: Callable[[Axes, Series], None], series: Series) -> Chart:
+    return Chart(title, caption, _svg(lambda axes: draw(axes, series), series))
+
+
+def _svg(draw: Callable[[Axes], None], series: Sequence[tuple[StoredRun, str]] = ()) -> bytes:
+    """The drawing, under a legend of the runs in `series`."""
     svg = io.BytesIO()
     with rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((5.6, 3.5 + 0.1 * len(series)), layout="constrained")
-        draw(figure.add_subplot(), series)
+        draw(figure.add_subplot())
         names = [ascii(run.name)[1:-1] if not run.name.isprintable() else run.name for run, _ in series]
         names = [name if len(name) < 34 else f"…{name[-32:]}" for name in names]
-        handles = [Patch(color=colour) for _, colour in series]
-        figure.legend(handles, names, loc="outside upper center", ncols=2, frameon=False, fontsize="small")
+        if handles := [Patch(color=colour) for _, colour in series]:
+            figure.legend(
+                handles, names, loc="outside upper center", ncols=2, frameon=False, fontsize="small"
+            )
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return Chart(title, caption, svg.getvalue())
+    return svg.getvalue()
 
 
 def _accuracy(axes: Axes, series: Series, unit: str) -> None:
@@ -113,7 +141,10 @@ def _accuracy(axes: Axes, series: Series, unit: str) -> None:
 def _sweep(axes: Axes, series: Series) -> None:
     ((run, colour),) = series
     intervals = sorted(run.intervals)
-    shares = np.array([certified_range(run.intervals[interval]) for interval in (*intervals, intervals[-1])])
+    samples, counts = run.summary.samples().total(), [run.intervals[interval] for interval in intervals]
+    # A sample that the run did not reach on an interval is undecided there.
+    filled = [each + Counter(unknown=samples - each.total()) for each in counts]
+    shares = np.array([certified_range(each) for each in (*filled, filled[-1])])
     edges = np.array([start for start, _ in intervals] + [intervals[-1][1]])
     _band(axes, edges, shares[:, 0], shares[:, 1], colour)
     axes.set(xlabel="parameter of the deformation")

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
+from math import inf
 from pathlib import PureWindowsPath
 
 from milpverify.results import Record
 from milpverify.runs.report.charts import Chart, charts
 from milpverify.runs.report.pictures import data_url, picture
 from milpverify.runs.report.stored import StoredRun
+from milpverify.runs.scaling import summarise
 from milpverify.runs.store import UNDECIDED
 
 _HEAD = """<!doctype html>
@@ -50,7 +52,8 @@ def render(runs: Sequence[StoredRun]) -> str:
     parts = [_HEAD, _overview(runs), *_comparison(runs)]
     parts += ['<div class="charts">', *map(_chart, charts(runs)), "</div>"]
     for run in runs:
-        parts += [f"<h2>{escape(run.name)}</h2>", *_gallery(run), *_undecided(run), _provenance(run)]
+        parts += [f"<h2>{escape(run.name)}</h2>", *_networks(run), *_gallery(run)]
+        parts += [*_undecided(run), _provenance(run)]
     return "\n".join(parts) + "\n</html>\n"
 
 
@@ -96,6 +99,17 @@ def _chart(chart: Chart) -> str:
     )
 
 
+def _networks(run: StoredRun) -> Iterator[str]:
+    """For a `scaling` run, the table that the command prints."""
+    rows = summarise(run.solves)
+    for row in rows:
+        for name in ("median", "worst"):
+            seconds = row.pop(name)
+            row[f"{name} s"] = f"{seconds:.3f}" if seconds < inf else "unsolved"
+    if rows:
+        yield _table(rows)
+
+
 def _gallery(run: StoredRun) -> Iterator[str]:
     if not run.attacks:
         return
@@ -123,14 +137,15 @@ def _caption(run: StoredRun, row: Record) -> Iterator[str]:
 def _undecided(run: StoredRun) -> Iterator[str]:
     if total := sum(run.summary.counts[status] for status in UNDECIDED):
         shown = f", the first {len(run.undecided)} listed" if total > len(run.undecided) else ""
-        names = ("row", "output", "onnx", "vnnlib", "label", "status", "lower", "upper", "seconds", "reason")
+        names: tuple[str, ...] = ("row", "interval", "output", "onnx", "vnnlib", "stage", "label", "status")
+        names += ("lower", "upper", "seconds", "reason")
         rows = ({name: row[name] for name in names if row.get(name) is not None} for row in run.undecided)
         yield f"<details><summary>{total} undecided{shown}</summary>{_table(rows)}</details>"
 
 
 def _provenance(run: StoredRun) -> str:
     facts = {name: run.first.get(name) for name in ("query", "time_limit", "workers", "hashes", "versions")}
-    facts["query"] = run.query
+    facts["query"] = run.readable_query
     table = _table({"setting": name.replace("_", " "), "value": value} for name, value in facts.items())
     return f"<details><summary>How its first row was made</summary>{table}</details>"
 
@@ -138,9 +153,9 @@ def _provenance(run: StoredRun) -> str:
 def _command(run: StoredRun) -> str:
     """The query much as it was typed. Search settings other than the method are left to the provenance."""
     command, _, asked = run.question
-    words = [command]
-    for name, value in (asked | {"method": run.query.get("method", False)}).items():
-        if value is not False:
+    words, query = [command], run.readable_query
+    for name in (*asked, "method"):
+        if (value := query.get(name, False)) is not False:
             text = ":".join(map(_listed, value)) if isinstance(value, list) else _listed(value)
             words.append(f"{name.replace('_', '-')} {'' if value is True else text[:40]}".strip())
     return ", ".join(words)

@@ -1,19 +1,24 @@
 """What a report keeps of a stored run."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import inf
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from milpverify.api.choices import BALLS, RANGED_DEFORMATIONS
 from milpverify.api.options import describe_settings
 from milpverify.arrays import Floats
+from milpverify.contours.deformations import Deformation
 from milpverify.errors import InputError
 from milpverify.problem import Settings
-from milpverify.results import Record
-from milpverify.runs.store import UNDECIDED, read_rows
+from milpverify.results import Record, plain
+from milpverify.runs.scaling import STAGES
+from milpverify.runs.store import PER_INPUT, UNDECIDED, digest, read_rows
 from milpverify.runs.summary import Summary, distance_range
 
 PICTURES = 24
@@ -24,21 +29,37 @@ LISTED = 100
 
 _SEARCH_OPTIONS = tuple(describe_settings(Settings()))
 _REGIONS = (*BALLS, *RANGED_DEFORMATIONS, "bend")
+_HASH = re.compile("[0-9a-f]{64}")
+_USUAL_RANGES = ((0.0, 1.0), (-inf, inf), (-1.0, 1.0), (0.0, 255.0))
 
 
 @dataclass
 class StoredRun:
-    """`first` is a whole row, for what all rows share. `solved` holds each decided task's answer and time."""
+    """`first` is a whole row, for what all rows share. `solved` holds each decided task's answer and time.
+
+    `intervals` has every interval of a sweep, also those that the run did not reach. `solves` are the
+    rows of `scaling`, and `inputs` is the number of inputs of each of its networks.
+    """
 
     name: str
     first: Record
-    summary: Summary = field(default_factory=Summary)
+    summary: Summary = field(init=False)
     solved: dict[int, tuple[str, float]] = field(default_factory=dict)
     distances: list[tuple[float, float]] = field(default_factory=list)
     minima: list[float] = field(default_factory=list)
     intervals: dict[tuple[float, ...], Counter[str]] = field(default_factory=dict)
     attacks: list[Record] = field(default_factory=list)
     undecided: list[Record] = field(default_factory=list)
+    solves: list[Record] = field(default_factory=list)
+    inputs: dict[str, int] = field(default_factory=dict)
+    input_range: list[Any] | None = None
+
+    def __post_init__(self) -> None:
+        if "sweep" in self.query:
+            deformation = Deformation(**{name: self.query.get(name) for name in RANGED_DEFORMATIONS})
+            parts = deformation.sweep(float(self.query["sweep"]))
+            self.intervals = {interval: Counter() for interval, _ in parts}
+        self.summary = Summary(len(self.intervals))
 
     def add(self, row: Record) -> None:
         status = row["status"]
@@ -55,6 +76,8 @@ class StoredRun:
         if row.get("interval"):
             start, stop = map(float, row["interval"])
             self.intervals.setdefault((start, stop), Counter())[status] += 1
+        if row["command"] == "scaling":
+            self._add_solve(row)
         if len(self.attacks) < PICTURES and row.get("witness") and row.get("sample"):
             pair: Floats = np.array([row["sample"], row["witness"]], np.float64).reshape(2, -1)
             self.attacks.append(row | {"sample": pair[0], "witness": pair[1]})
@@ -62,6 +85,20 @@ class StoredRun:
     @property
     def query(self) -> Record:
         return {name: value for name, value in self.first["query"].items() if value not in (None, [], {})}
+
+    @property
+    def readable_query(self) -> Record:
+        """The query without hashes, which serve only to tell runs apart."""
+        query = {name: _unhashed(value) for name, value in self.query.items()}
+        if "inputs" in query:
+            query["inputs"] = "a selection"
+        if self.first["command"] == "scaling":
+            query["input_range"] = self.input_range or self._usual_range() or "not stored"
+        if query.get("input_range") == [None, None]:
+            query["input_range"] = "unbounded"
+        if query.get("input_range") == [PER_INPUT, PER_INPUT]:
+            query["input_range"] = PER_INPUT
+        return query
 
     @property
     def cost(self) -> str | None:
@@ -80,6 +117,33 @@ class StoredRun:
         asked = {name: value for name, value in self.query.items() if name not in _SEARCH_OPTIONS}
         return self.first["command"], self.first["hashes"], asked
 
+    def _add_solve(self, row: Record) -> None:
+        if row["stage"] not in STAGES:
+            raise ValueError(f"there is no stage {row['stage']!r:.40}")
+        name = str(row["onnx"])
+        self.input_range = self.input_range or row["network"].get("input_range")
+        # Without a witness the width is tried, as it is the default number of inputs.
+        self.inputs[name] = len(row.get("witness") or ()) or self.inputs.get(name) or int(row["width"])
+        if row["status"] != "misclassified":
+            solve: Record = {size: int(row[size]) for size in ("depth", "width", "relus")}
+            solve["unstable"] = None if row["unstable"] is None else int(row["unstable"])
+            told = {"onnx": name, "seconds": float(row["seconds"]), "timed_out": bool(row["timed_out"])}
+            self.solves.append(solve | told | {"stage": row["stage"], "status": row["status"]})
+
+    def _usual_range(self) -> list[Any] | None:
+        """A `scaling` run may hold only a hash of its input range, which identifies the usual ones."""
+        for ends in _USUAL_RANGES:
+            arrays = (np.full(size, end) for size in self.inputs.values() for end in ends)
+            if digest(*arrays) == self.query.get("input_range"):
+                return list(plain(ends))
+        return None
+
+
+def _unhashed(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_unhashed, value))
+    return PER_INPUT if isinstance(value, str) and _HASH.fullmatch(value) else value
+
 
 def read_runs(paths: Sequence[Path]) -> list[StoredRun]:
     """Runs are called by their file's name or, where two share it, by the path as given."""
@@ -90,10 +154,10 @@ def read_runs(paths: Sequence[Path]) -> list[StoredRun]:
 def _read(path: Path, name: str) -> StoredRun:
     run = None
     for row in read_rows(path):
-        run = run or StoredRun(name, row)
         try:
+            run = run or StoredRun(name, row)
             run.add(row)
-        except (KeyError, TypeError, ValueError) as error:
+        except (InputError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path}: the row of task {row['task']} is damaged: {error}") from None
     if run is None:
         raise InputError(f"{path}: holds no results")
