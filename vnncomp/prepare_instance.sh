@@ -7,4 +7,6 @@ if [ $# -ne 4 ] || [ "$1" != v1 ]; then
     echo "usage: $0 v1 CATEGORY ONNX VNNLIB" >&2
     exit 2
 fi
-exec milpverify inspect "$3"
+. "$(dirname "$0")/network.sh"
+read_network "$3"
+exec milpverify inspect "$onnx"

@@ -8,4 +8,9 @@ if [ $# -ne 6 ] || [ "$1" != v1 ]; then
 fi
 # An earlier instance's answer must not stand if this one is refused or stopped.
 echo unknown >"$5"
-exec milpverify verify "$3" "$4" --result-file "$5" --timeout "$6"
+. "$(dirname "$0")/network.sh"
+read_network "$3"
+if [ -n "$name" ]; then
+    exec milpverify verify "$4" --network "$name=$onnx" --result-file "$5" --timeout "$6"
+fi
+exec milpverify verify "$onnx" "$4" --result-file "$5" --timeout "$6"

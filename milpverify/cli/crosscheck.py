@@ -1,13 +1,17 @@
 """Judge another tool's claims: verdicts on INSTANCES.csv, radii and distances for NET SAMPLES, or a result
-file or output bounds for NET PROPERTY.vnnlib. Exit 1 if any is unsound or spurious."""
+file or output bounds for NET PROPERTY.vnnlib. Exit 1 if any is unsound or spurious, or if a --tool crashes
+and decides nothing."""
 
 import argparse
 import sys
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 
-from milpverify.cli import options, output
+from milpverify.cli import options, output, printable
 from milpverify.cli.output import Record
+
+NO_ANSWER = ("unknown", "timeout", "error")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,22 +44,32 @@ def run(args: argparse.Namespace) -> int:
 
     plan = plan_crosscheck(args.first, args.second, args.labels, options.keywords(args, CrosscheckOptions))
     if plan.skipped:
-        print(
-            f"milpverify: rows of --claims about other instances, left out: {plan.skipped}", file=sys.stderr
-        )
+        print(f"milpverify: {plan.notice}", file=sys.stderr)
     widths = {name: output.WIDTHS.get(name, 8) for name in (*plan.job.kind.leading, "reason")}
     widths |= {"value": 11, "lower": 11, "upper": 11, "left": 11} if "value" in widths else {}
     widths["tool"] = max(len(task.claim.tool) for task in plan.tasks)
     for name in widths.keys() & {"onnx", "vnnlib"}:
         widths[name] = max(len(getattr(task.subject.question, name)) for task in plan.tasks)
-    seen = set()
+    seen, claims = set[str](), defaultdict[str, Counter[str]](Counter)
 
     def noted(records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
             seen.add(record["status"])
+            claims[record["tool"]][record["claim"]] += 1
             yield record
 
     with closing(plan.results()) as checks:
         records = noted(check.record() for check in checks)
         status = output.conclude(output.stream(records, args, widths, len(plan.tasks)), args)
-    return status | int(not seen.isdisjoint(FAULTS) or ("unknown" in args.fail_on and "undecided" in seen))
+    unanswered = "undecided" in seen or any(counts[word] for counts in claims.values() for word in NO_ANSWER)
+    broken = bool(args.tool) and _report_crashes(claims)
+    return status | int(broken or not seen.isdisjoint(FAULTS) or ("unknown" in args.fail_on and unanswered))
+
+
+def _report_crashes(claims: Mapping[str, Counter[str]]) -> bool:
+    """Say how often each tool crashed, and give whether one that did decided nothing."""
+    crashed = {tool: counts for tool, counts in claims.items() if counts["error"]}
+    for tool, counts in crashed.items():
+        share = f"{counts['error']} of {counts.total()} instances"
+        print(f"milpverify: {printable(tool)} crashed or gave no verdict on {share}", file=sys.stderr)
+    return any(not counts["sat"] + counts["unsat"] for counts in crashed.values())

@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     with closing(verdicts(asked, keywords)) as results:
         if vnnlib is None:
             return _show_list(results, asked, args)
-        return output.exit_status((_show_one(result, tensors, args) for result in results), args)
+        return output.exit_status((_show_one(result, asked[0], tensors, args) for result in results), args)
 
 
 def _files(args: argparse.Namespace) -> tuple[str | None, str, str | None]:
@@ -97,16 +97,23 @@ def _claim_result_file(path: str, others: Sequence[str | None]) -> None:
         write_text(path, "unknown\n")
 
 
-def _show_one(result: "Verdict", tensors: "list[Tensor] | None", args: argparse.Namespace) -> output.Record:
+def _show_one(
+    result: "Verdict", question: "Question", tensors: "list[Tensor] | None", args: argparse.Namespace
+) -> output.Record:
+    """`tensors` are given for the command line of VNN-LIB 2.0, which has its own way to answer."""
     from milpverify.formats.competition import result_text, standard_text
     from milpverify.formats.text import write_text
+    from milpverify.formats.vnnlib import read_property
 
+    declared: list[Tensor] = []
+    if result.witness is not None and (args.result_file or not (args.json or tensors)):
+        declared = list(read_property(question.path, question.network).variables.tensors.values())
     if args.result_file:
-        write_text(args.result_file, result_text(result))
+        write_text(args.result_file, result_text(result, declared))
     if args.json:
         output.show_json(result.record())
         return result.record()
-    text = result_text(result) if tensors is None else standard_text(result, tensors)
+    text = result_text(result, declared) if tensors is None else standard_text(result, tensors)
     if sys.stdout.isatty() and tensors is None and len(lines := text.splitlines()) > 24:
         text = "\n".join([*lines[:6], " ... (--result-file or --json has every value)", *lines[-10:], ""])
     print(text, end="", flush=True)

@@ -1,21 +1,24 @@
 """A benchmark's list of instances: a network, a property and a time-out in each row."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
+from typing import NamedTuple
 
 from milpverify.errors import InputError
-from milpverify.formats.tables.records import find_columns, pick, read_records
-from milpverify.formats.tables.rows import Row, number
+from milpverify.formats.competition import listed_network, verdict_of
+from milpverify.formats.headings import cells_of, find_header, named_columns, unit_of
+from milpverify.formats.tables.records import pick, read_records
+from milpverify.formats.tables.rows import Row, key, number
 
 FILE_COLUMNS = {
     "onnx": ("onnx", "onnxpath", "onnxfile", "network", "net", "model"),
     "vnnlib": ("vnnlib", "vnnlibpath", "vnnlibfile", "property", "prop", "spec"),
 }
-_LISTED = re.compile(r"""\[\s*\(\s*['"][^'"]*['"]\s*,\s*['"]([^'"]+)['"]\s*\)\s*\]""")
-"""For VNN-LIB 2.0 the competition lists networks as [('name', 'file.onnx')]."""
+_SECONDS = ("", "s", "sec", "secs", "seconds")
+_TIMEOUT = {"time-out": [name + unit for name in ("timeout", "timelimit") for unit in _SECONDS]}
 
 
 @dataclass(frozen=True)
@@ -28,49 +31,110 @@ class Instance:
     names: tuple[str, str]
 
 
+class Listing(NamedTuple):
+    """A table with an ONNX file and a VNN-LIB file in each row. `header` is empty if there is none."""
+
+    header: list[str]
+    columns: dict[str, int]
+    rows: list[Row]
+
+
 def read_instances(path: str | Path) -> list[Instance]:
     """Paths are relative to the list. A listed file that exists only as `.gz` is found there."""
-    columns, rows = find_columns(read_records(path), {**FILE_COLUMNS, "timeout": ("timeout", "timelimit")}, 2)
-    if not FILE_COLUMNS.keys() <= columns.keys():
-        columns, rows = find_file_columns(rows)
-        after = max(columns.values(), default=0) + 1
-        backwards = columns == {"vnnlib": 1, "onnx": 2} and len(rows[0].cells) == 3
-        columns["timeout"] = 0 if backwards else after
-    instances: list[Instance] = []
-    for row in rows:
+    listing = read_listing(path, _TIMEOUT)
+    columns = listing.columns | _timeout_column(path, listing)
+    instances = []
+    for row in listing.rows:
         place, fields = f"{path}: line {row.line}", pick(row, columns)
-        if not instances and not FILE_COLUMNS.keys() & fields.keys():
-            continue  # units under the header
-        if not FILE_COLUMNS.keys() <= fields.keys():
-            raise InputError(f"{place}: expected an ONNX file, a VNN-LIB file and a time-out")
-        timeout = number(fields["timeout"]) if "timeout" in fields else None
-        if "timeout" in fields and (timeout is None or not 0 < timeout < inf):
-            raise InputError(
-                f"{place}: the time-out {fields['timeout']!r} is not a positive number of seconds"
-            )
-        names = (_LISTED.sub(r"\1", fields["onnx"]), fields["vnnlib"])
+        text = fields.get("time-out")
+        timeout = None if text is None else number(text)
+        if text is not None and (timeout is None or not 0 < timeout < inf):
+            raise InputError(f"{place}: the time-out {text!r} is not a positive number of seconds")
+        names = (listed_network(fields["onnx"], place)[1], fields["vnnlib"])
         onnx, vnnlib = (_locate(Path(path).parent, name, place) for name in names)
         instances.append(Instance(onnx, vnnlib, timeout, names))
-    if not instances:
-        raise InputError(f"{path}: no row lists an .onnx file and a .vnnlib file")
     return instances
 
 
-def find_file_columns(rows: Sequence[Row]) -> tuple[dict[str, int], list[Row]]:
-    """Without a header: the columns of the first row that names a file, and the rows from there on."""
-    for top, row in enumerate(rows):
-        columns = {
-            kind: column
-            for kind in FILE_COLUMNS
-            for column, cell in reversed(list(enumerate(row.cells)))
-            if f".{kind}" in cell.lower()
-        }
-        if len(set(columns.values())) == 1 and len(row.cells) > 1:  # the other file has an unusual name
-            first = columns["onnx"] if "onnx" in columns else max(columns["vnnlib"] - 1, 0)
-            columns = {"onnx": first, "vnnlib": first + 1}
-        if len(set(columns.values())) == 2:
-            return columns, list(rows[top:])
-    return {}, []
+def read_listing(path: str | Path, names: Mapping[str, Sequence[str]]) -> Listing:
+    """The columns of the files, by heading or else by extension, and those that `names` lists."""
+    header, rows = _split(read_records(path), {**FILE_COLUMNS, **names})
+    columns = named_columns(path, header, rows, {**FILE_COLUMNS, **names}) if header else {}
+    if not FILE_COLUMNS.keys() <= columns.keys():
+        columns |= next(filter(None, map(_file_columns, rows)), {})
+    if not rows or not FILE_COLUMNS.keys() <= columns.keys():
+        raise InputError(f"{path}: no row lists an .onnx file and a .vnnlib file")
+    first = pick(rows[0], columns)
+    if header and len(rows) > 1 and not FILE_COLUMNS.keys() & first.keys() and not _has_value(rows[0]):
+        units = dict(enumerate(rows.pop(0).cells))
+        header = [f"{name} ({units[at]})" if units.get(at) else name for at, name in enumerate(header)]
+    for row in rows:
+        if not FILE_COLUMNS.keys() <= pick(row, columns).keys():
+            raise InputError(f"{path}: line {row.line}: expected an ONNX file and a VNN-LIB file")
+        if not header and any(len(_files(row, kind)) > 1 for kind in FILE_COLUMNS):
+            raise InputError(f"{path}: line {row.line}: expected only one network and one property")
+    return Listing(header, columns, rows)
+
+
+def _split(table: Sequence[Row], names: Mapping[str, Sequence[str]]) -> tuple[list[str], list[Row]]:
+    """The header and the rows of data. Only titles are passed over: a faulty first row counts as data."""
+    start = next((at for at, row in enumerate(table) if _file_columns(row) and not row.comment), len(table))
+    top = find_header(table[:start], names, 2)
+    if top is None and start < len(table):
+        width = len(table[start].cells)
+        while start and len(table[start - 1].cells) >= width and not table[start - 1].comment:
+            if not _has_value(table[start - 1]):
+                top = start - 1
+                break
+            start -= 1
+    rows = table[start if top is None else top + 1 :]
+    return [] if top is None else table[top].cells, [row for row in rows if not row.comment]
+
+
+def _has_value(row: Row) -> bool:
+    """Whether a row holds a number or a verdict. The headings 0, 1, 2 that pandas writes are neither."""
+    filled = [cell for cell in row.cells if any(map(str.isalnum, cell))]
+    if filled == [str(at) for at in range(len(filled))]:
+        return False
+    return any(number(cell) is not None or verdict_of(cell) in ("sat", "unsat") for cell in filled)
+
+
+def _files(row: Row, kind: str) -> list[int]:
+    return [at for at, cell in enumerate(row.cells) if re.search(rf"(?i)\.{kind}(\.gz)?\W*$", cell)]
+
+
+def _file_columns(row: Row) -> dict[str, int]:
+    columns = {kind: found[0] for kind in FILE_COLUMNS if (found := _files(row, kind))}
+    if len(columns) == 1 and len(row.cells) > 1:  # the other file has an unusual name
+        first = columns["onnx"] if "onnx" in columns else max(columns["vnnlib"] - 1, 0)
+        return {"onnx": first, "vnnlib": first + 1}
+    return columns if len(columns) == 2 else {}
+
+
+def _timeout_column(path: str | Path, listing: Listing) -> dict[str, int]:
+    """It is headed so or, without a header, it is the only number after the files."""
+    header, columns, rows = listing
+    if "time-out" in columns:
+        if key(unit_of(heading := header[columns["time-out"]])) not in _SECONDS:
+            raise InputError(f"{path}: the column {heading[:40]!r} must be in seconds")
+        return {}
+    after = max(columns.values()) + 1
+    width = max(len(row.cells) for row in rows)
+    if not header and columns == {"vnnlib": 1, "onnx": 2} and width == 3:
+        return {"time-out": 0}
+    numeric = [at for at in range(width) if any(number(cell) is not None for cell in cells_of(rows, at))]
+    if any(map(str.isalpha, "".join(header))):
+        rivals = [at for at in numeric if at == after or re.search("time|limit|sec", key(header[at]))]
+    else:
+        rivals = [at for at in numeric if at > after or at < after and width == after]
+        if not rivals:
+            return {"time-out": after}
+    for at in rivals[:1]:
+        raise InputError(
+            f"{path}: column {at + 1} may or may not be the time-out; head the columns onnx, vnnlib and "
+            "timeout, or remove it"
+        )
+    return {}
 
 
 def _locate(folder: Path, name: str, place: str) -> Path:

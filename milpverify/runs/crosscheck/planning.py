@@ -1,5 +1,6 @@
 """From files and options to the claims to judge, all read and checked before any is solved."""
 
+import warnings
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
@@ -22,7 +23,8 @@ from milpverify.api.samples import Data, Labels
 from milpverify.api.studies import plan
 from milpverify.api.verification import Question, questions
 from milpverify.errors import InputError
-from milpverify.formats.claims import Claim, read_distances, read_output_bounds, read_result, read_verdicts
+from milpverify.formats.claimed_numbers import read_distances, read_output_bounds
+from milpverify.formats.claims import Claim, read_result, read_verdicts
 from milpverify.formats.instances import read_instances
 from milpverify.problem import Settings
 from milpverify.runs.crosscheck.checks import Check, Task, in_order, witness_of
@@ -57,6 +59,10 @@ class Crosscheck:
     options: Mapping[str, Any]
     skipped: int = 0
 
+    @property
+    def notice(self) -> str:
+        return f"rows of --claims about other instances, left out: {self.skipped}"
+
     def results(self) -> Generator[Check, None, None]:
         get = self.options.get
         store = Store(self.options["out"], self.run) if "out" in self.options else None
@@ -73,7 +79,10 @@ def crosscheck(
     crosscheck("net.onnx", "test.csv", minimize="linf", claims="radii.csv")
     crosscheck("net.onnx", "box.vnnlib", claims="bounds.csv")
     """
-    return to_frame(plan_crosscheck(model, subject, labels, known(options, CrosscheckOptions)).results())
+    planned = plan_crosscheck(model, subject, labels, known(options, CrosscheckOptions))
+    if planned.skipped:
+        warnings.warn(planned.notice, stacklevel=2)
+    return to_frame(planned.results())
 
 
 def plan_crosscheck(model: Model, subject: Any, labels: Labels, options: Mapping[str, Any]) -> Crosscheck:
@@ -86,6 +95,10 @@ def plan_crosscheck(model: Model, subject: Any, labels: Labels, options: Mapping
     is_property = isinstance(subject, str | PathLike) and not _is_table(fspath(subject))
     if subject is not None and not is_property:
         raise InputError("claims about samples need their cost, such as --minimize linf")
+    if "counterexamples" in options and (subject is not None or "tool" in options):
+        raise InputError("--counterexamples goes with INSTANCES.csv --claims RESULTS.csv")
+    if labels is not None:
+        raise InputError("--labels applies only to claims about samples, with --minimize")
     for name in QueryOptions.__annotations__:
         if options.get(name) not in (None, False):
             raise InputError(f"{flag(name)} applies only to claims about samples, with --minimize")
@@ -101,7 +114,9 @@ def plan_crosscheck(model: Model, subject: Any, labels: Labels, options: Mapping
         return replace(_verdicts(asked, claims, options), skipped=skipped)
     if (claim := read_result(path)) is not None:
         return _verdicts(asked, [claim], options)
-    return _outputs(asked[0], read_output_bounds(path, asked[0].network.outputs), options)
+    (question,) = asked
+    claims, skipped = read_output_bounds(path, question.network.outputs, question.onnx, question.vnnlib)
+    return replace(_outputs(question, claims, options), skipped=skipped)
 
 
 def _is_table(name: str) -> bool:
@@ -144,13 +159,14 @@ def _outputs(question: Question, claims: Sequence[Claim], options: Mapping[str, 
 def _distances(model: Model, data: Data, labels: Labels, options: Mapping[str, Any]) -> Crosscheck:
     network, cost, path = load(model), str(options["minimize"]), Path(options["claims"])
     study = plan(network, data, labels, cost, options)
-    claims, skipped = read_distances(path, len(study.points), network.name, cost)
+    claims, skipped = read_distances(path, len(study.points), study.rows.tolist(), network.name, cost)
     rows = set(study.rows.tolist())
     tasks = [Task(key, c, study.sample(c.subject)) for key, c in in_order(claims) if c.subject in rows]
     if not tasks:
         raise InputError(f"{path}: it claims nothing about the chosen --rows")
     for task in tasks:
-        witness_of(task.claim, network.inputs)
+        if task.claim.witness and witness_of(task.claim, network.inputs) is None:
+            raise InputError(f"{path}: the witness for row {task.claim.subject} cannot be read as numbers")
     run = study.describe()
     run = replace(run, command="crosscheck", inputs={**run.inputs, "claims": _digest(claims)})
     return Crosscheck(DistanceJob(study.job), tasks, study.job.settings, run, options, skipped)

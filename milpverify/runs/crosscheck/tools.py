@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple, Self
 
 from milpverify.errors import InputError
-from milpverify.formats.competition import find_verdict
+from milpverify.formats.competition import find_verdicts
 
 MAX_OUTPUT = 256 << 20
 """Bytes that a tool may print before it is stopped, so that it cannot fill the disk."""
@@ -83,8 +83,10 @@ class Tool:
                 return Answer("timeout", seconds)
             written, printed = _read(result), _read(log)
         for text in (written, printed):
-            if (verdict := find_verdict(text)) not in (None, "error"):
-                return Answer(str(verdict), seconds, text)
+            verdicts = find_verdicts(text)
+            # Scripts write `unknown` before they start, so with a failing exit status it is no answer.
+            if len(verdicts) == 1 and verdicts != ["error"] and not (status and verdicts == ["unknown"]):
+                return Answer(verdicts[0], seconds, text)
         last = printed.strip().rpartition("\n")[2][:200]
         return Answer("error", seconds, note=f"it gave no single verdict, and exited with {status}: {last!r}")
 

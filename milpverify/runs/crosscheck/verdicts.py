@@ -27,11 +27,14 @@ from milpverify.runs.crosscheck.checks import (
     witness_of,
 )
 from milpverify.runs.crosscheck.tools import Tool
-from milpverify.witness.replay import make_problem
+from milpverify.witness.replay import make_problem, violates
 
 PRINT_ROUNDING = 1e-5
 """A witness counts if a violation lies this close in each input, relative to its size from 1 up.
 Tools print about six digits of a point that is on the very boundary of the violation."""
+
+COMPETITION_TOLERANCE = 1e-4
+"""VNN-COMP accepts a witness that lies this far outside the box, in each input."""
 
 NOT_RUN = "not run"
 
@@ -111,23 +114,36 @@ def _after_tool(settings: Settings, claim: str, seconds: float, limit: float) ->
 
 
 def _replayed(question: Question, point: Floats, settings: Settings) -> tuple[Floats | None, str]:
-    """Their witness or a violation within its rounding, and what to say about it."""
+    """Their witness or a violation within its rounding, and what to say about it.
+
+    A witness within the competition's tolerance of a box is first moved into that box.
+    """
     network, reach = question.network, PRINT_ROUNDING * np.maximum(1, np.abs(point))
-    near, outside = [], np.inf
+    near, outside, moved, only_outside = [], np.inf, "", ""
     for case in read_property(question.path, network).cases():
-        outside = min(outside, float(np.maximum(case.low - point, point - case.high).max()))
-        low, high = np.maximum(case.low, point - reach), np.minimum(case.high, point + reach)
-        if (low <= high).all():
-            problem = make_problem(network, Region.box(case.low, case.high), case.goal)
-            if (witness := problem.accept(np.clip(point, low, high))) is not None:
-                return witness, "its witness replays"
-            near.append(Case(low, high, case.goal))
+        inside = np.clip(point, case.low, case.high)
+        step = np.abs(inside - point)
+        outside = min(outside, step.max())
+        if (step > np.maximum(reach, COMPETITION_TOLERANCE)).any():
+            continue
+        tolerated = f"{step.max():.3g} outside the input set, which VNN-COMP's tolerance of 1e-4 accepts"
+        moved = f" once it is moved in from {tolerated}" if (step > reach).any() else ""
+        problem = make_problem(network, Region.box(case.low, case.high), case.goal)
+        if (witness := problem.accept(inside)) is not None:
+            return witness, f"its witness replays{moved}"
+        if 0 < step.max() <= COMPETITION_TOLERANCE and violates(network, case.goal, point) is not None:
+            only_outside = f"its witness is a violation only {tolerated}"
+        near.append(
+            Case(np.maximum(case.low, inside - reach), np.minimum(case.high, inside + reach), case.goal)
+        )
     if not near:
         return None, f"its witness lies {outside:.3g} outside the input set"
     outcome = decide_cases(network, near, settings)
     if outcome.witness is not None:
-        return outcome.witness, f"its witness misses, but one within {PRINT_ROUNDING:g} of it replays"
-    return None, TIMED_OUT if outcome.reason == TIMED_OUT else "its witness is no violation in onnxruntime"
+        return outcome.witness, f"its witness misses, but one within {PRINT_ROUNDING:g} of it replays{moved}"
+    if outcome.reason == TIMED_OUT:
+        return None, TIMED_OUT
+    return None, only_outside or "its witness is no violation in onnxruntime"
 
 
 def _compare(task: Task[Subject], claim: str, ours: Verdict, seconds: float | None, note: str = "") -> Check:
@@ -135,7 +151,10 @@ def _compare(task: Task[Subject], claim: str, ours: Verdict, seconds: float | No
     if ours.status not in ("sat", "unsat"):
         status, reason = "undecided", ours.reason
     elif claim == ours.status:
-        status, reason = "confirmed", None
+        status, reason = (
+            "confirmed",
+            "it gives no witness that can be read; ours replays" if claim == "sat" else None,
+        )
     elif claim == "unsat":
         status, reason = "unsound", "our witness violates the property in onnxruntime"
     elif claim == "sat":
