@@ -98,7 +98,7 @@ def test_class_names_columns_and_rounding(saved):
         (CLEAN.replace("-0.75", ""), r"row 1 \(line 3\), column 'c': the cell is empty"),
         (CLEAN.replace("-0.75", "1e39"), r"row 1 .* not a finite float32"),
         (CLEAN.replace("\n0.5,", "\n#N/A,"), r"row 0 \(line 2\), column 'a'"),
-        (CLEAN.replace("2.5,0", "2.5,7"), r"row 1 \(line 3\): .*no class '7'"),
+        (CLEAN.replace("2.5,0", "2.5,7"), r"row 1 \(line 3\), column 'label': .*no class '7'"),
         (CLEAN.replace("2.5,0", "2.5,"), "row 1 .*the label is missing"),
         (CLEAN.replace("2.5,0", "2.5,0,1"), "row 1 .* has 6 cells, not 5"),
         (CLEAN + "Total,1,2,3,4\n", "row 3 .*summary"),

@@ -42,6 +42,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="the folder's name, or the file's less its number (default: folders if there are several)",
     )
+    add(
+        "--classes",
+        metavar="FIRST,SECOND,...",
+        help="write labels as indices into the model's classes, listed here or on the lines of a file",
+    )
     add = parser.add_argument_group("conventions").add_argument
     add(
         "--points", type=positive_integer, metavar="N", help=f"points per contour (default: {Tracing.points})"
@@ -53,11 +58,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from milpverify.formats.contour_table import check_destination, trace_images
+    from milpverify.formats.contour_table import check_destination, read_classes, trace_images
     from milpverify.formats.images import read_images
     from milpverify.runs.plots import check_plot, plot_contours
 
     tracing = Tracing(**keywords(args, Tracing))
+    known = None if args.classes is None else read_classes(args.classes)
     if args.out:
         check_destination(args.out, args.images)
     if args.plot:
@@ -65,12 +71,13 @@ def run(args: argparse.Namespace) -> int:
     skip = (lambda error: _note(f"skipped {error}")) if args.skip_blank else None
     with progress(None, "tracing") as advance:
         contours = trace_images(_counted(read_images(args.images, args.label_from), advance), tracing, skip)
+    table = contours if known is None else contours.indexed(known)
     if args.out:
-        contours.save(args.out)
+        table.save(args.out)
         classes = f" in {len(set(contours.labels))} classes" if contours.labels else " without labels"
         _note(f"{args.out}: {len(contours.names)} contours of {tracing.points} points{classes}")
     else:
-        sys.stdout.write(contours.text())
+        sys.stdout.write(table.text())
     if args.plot:
         plot_contours(args.plot, contours.points, contours.layout, contours.labels)
     return 0

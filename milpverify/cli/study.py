@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
     options.add_run(parser)
     options.add_output(parser)
     parser.add_argument(
-        "--plot", metavar="FILE", help="draw the contours and what was found: .png, .svg, .pdf"
+        "--plot", metavar="FILE", help="draw the samples and what was found: .png, .svg, .pdf"
     )
 
 
@@ -34,6 +34,7 @@ def run(args: argparse.Namespace, cost: str | None) -> int:
     from milpverify.api.studies import plan
 
     if args.plot:
+        from milpverify.runs.input_plots import plot_inputs
         from milpverify.runs.plots import check_plot, plot_results
 
         check_plot(args.plot)
@@ -60,6 +61,8 @@ def run(args: argparse.Namespace, cost: str | None) -> int:
         output.say(f"note: {note}")
     if args.plot and query.layout:
         plot_results(args.plot, drawn, study.points, query.layout, query.deformation or None)
+    elif args.plot:
+        plot_inputs(args.plot, drawn, study.points, query.network.input_shapes, study.columns, query.weights)
     return status
 
 

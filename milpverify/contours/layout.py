@@ -80,7 +80,10 @@ def resolve_layout(
         raise InputError(f"{' but '.join(said)}; check --layout and the order of the columns")
     chosen, other = LAYOUTS[::-1] if "xyxy" in hints.values() else LAYOUTS
     judged = rows.shape[1] >= 2 * FEWEST_JUDGED and _is_curve(rows, other)
-    if judged and (not _is_curve(rows, chosen) or (not said and _is_tangled(rows, chosen))):
+    if judged and (
+        not (_is_curve(rows, chosen) or _is_simpler(rows, chosen, other))
+        or (not said and _is_tangled(rows, chosen))
+    ):
         fix = f"{said[-1]}, so check --layout and the samples" if said else f"pass --layout {other}"
         raise InputError(f"the samples trace a curve as {other} but not as {chosen}: {fix}")
     return chosen
@@ -136,7 +139,17 @@ def _has_background(path: Floats) -> bool:
     return bool(there.all() or (there.mean() >= BACKGROUND_SHARE and visits >= BACKGROUND_VISITS))
 
 
+def _is_simpler(rows: Floats, layout: Layout, other: Layout) -> bool:
+    """Whether the paths cross themselves only under the other layout. A star zigzags, yet is simple."""
+    ours, theirs = (sum(map(_crossings, to_points(rows[:CROSSED_ROWS], each))) for each in (layout, other))
+    return ours == 0 < theirs
+
+
 def _crosses_often(path: Floats) -> bool:
+    return _crossings(path) > SPARE_CROSSINGS + CROSSINGS_PER_POINT * min(len(path), CROSSED_POINTS)
+
+
+def _crossings(path: Floats) -> int:
     """Two steps cross if the ends of each lie on either side of the other."""
     count = min(len(path), CROSSED_POINTS)
     starts = path[np.linspace(0, len(path) - 1, count).astype(int)]
@@ -145,8 +158,7 @@ def _crosses_often(path: Floats) -> bool:
     sides = np.sign(steps[:, None, 0] * offsets[..., 1] - steps[:, None, 1] * offsets[..., 0])
     straddles = sides * np.roll(sides, -1, axis=1) < 0
     # Noise makes small loops in a true outline, so steps that are close along the path do not count.
-    crossings = np.triu(straddles & straddles.T, 2 + count // 16).sum()
-    return bool(crossings > SPARE_CROSSINGS + CROSSINGS_PER_POINT * count)
+    return int(np.triu(straddles & straddles.T, 2 + count // 16).sum())
 
 
 def _from_shapes(shapes: Sequence[Sequence[int]]) -> Layout | None:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -15,8 +16,10 @@ from milpverify.contours.extraction import extract_contour
 from milpverify.contours.layout import Layout, column_names
 from milpverify.errors import InputError
 from milpverify.formats.images import Picture
+from milpverify.formats.text import read_text
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
+MOST_CLASS_BYTES = 1 << 24
 FORMULA = re.compile(r"\s*[-+=@](?![\d.]+\Z)")
 
 
@@ -27,6 +30,16 @@ class Contours(NamedTuple):
     labels: list[str] | None
     names: list[str]
     layout: Layout
+
+    def indexed(self, classes: list[str]) -> "Contours":
+        """The same contours, with each label replaced by its position among the classes."""
+        if not self.labels:
+            raise InputError("--classes is given, but the images have no labels: see --label-from")
+        positions = {name: str(index) for index, name in enumerate(classes)}
+        for name, label in zip(self.names, self.labels, strict=True):
+            if label not in positions:
+                raise InputError(f"{name} has the label {label!r}, which is not among --classes")
+        return self._replace(labels=[positions[label] for label in self.labels])
 
     def text(self, separator: str = ",") -> str:
         """The table, with enough digits for float32. No cell can be taken for a spreadsheet's formula."""
@@ -53,6 +66,20 @@ class Contours(NamedTuple):
         except OSError as error:
             draft.unlink(missing_ok=True)
             raise InputError(f"{path}: cannot write it: {error.strerror}") from None
+
+
+def read_classes(value: str) -> list[str]:
+    """Class names in the order of a model's outputs, between commas or on the lines of a file."""
+    if "," in value and not os.path.isfile(value):
+        names = [name.strip() for name in value.split(",")]
+    else:
+        names = [name.strip() for name in read_text(value, MOST_CLASS_BYTES).rstrip().splitlines()]
+    seen = set()
+    for index, name in enumerate(names):
+        if not name or name in seen:
+            raise InputError(f"--classes: class {index} is {name!r}, but each needs a name of its own")
+        seen.add(name)
+    return names
 
 
 def check_destination(path: Path, sources: Iterable[Path]) -> None:

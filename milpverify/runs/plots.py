@@ -109,6 +109,17 @@ def drawing(path: Destination, width: float, height: float) -> Iterator["Figure"
             raise InputError(f"{path}: cannot write it: {error.strerror}") from None
 
 
+def caption(result: SampleResult) -> str:
+    """A line about the sample, and a second one about its witness if it has one. A regressor has no class."""
+    label = "" if result.label is None else f", class {result.label}"
+    title = f"row {result.row}{label}: {result.status}"
+    if result.witness is None:
+        return title
+    cost = getattr(result, "upper", None)
+    change = "meets the goal" if result.witness_label is None else f"becomes {result.witness_label}"
+    return f"{title}\n{change}" + ("" if cost is None else f" at cost {cost:.4g}")
+
+
 def _grid(count: int) -> tuple[int, int]:
     rows = ceil(count / COLUMNS)
     return rows, ceil(count / rows)
@@ -148,16 +159,13 @@ def _draw_result(
                 Rectangle(corner, *size, color=BOX, alpha=0.35, linewidth=0.6, label="box of each point")
             )
     _draw_closed(axes, contour, color=SAMPLE, linewidth=1.3, label="sample")
-    title = f"row {result.row}, class {result.label}: {result.status}"
     if result.witness is not None:
         witness = to_points(result.witness, layout)
         changed = (witness != contour).any(axis=1)
         _draw_closed(axes, witness, color=WITNESS, linewidth=1, label="witness")
         size = 2 if 4 * changed.sum() > len(changed) else 5
         axes.plot(*witness[changed].T, "o", color=WITNESS, markersize=size, label="changed point")
-        cost = getattr(result, "upper", None)
-        title += f"\nbecomes {result.witness_label}" + ("" if cost is None else f" at cost {cost:.4g}")
-    axes.set_title(title)
+    axes.set_title(caption(result))
 
 
 def _draw_classes(axes: "Axes", results: Sequence[SampleResult], name: str) -> None:

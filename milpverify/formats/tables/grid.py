@@ -16,7 +16,7 @@ from milpverify.errors import InputError
 from milpverify.formats.tables.rows import DecimalMarks, Row, key, number, read_rows
 
 LABEL_NAMES = ("label", "labels", "truelabel", "class", "target", "groundtruth")
-INDEX_NAMES = ("index", "unnamed0")
+INDEX_NAMES = ("index", "unnamed0", "unnamed01")
 _NUMERAL = re.compile(r"\W*\d[\d\W]*")
 _TRUTH = {"true": 1.0, "false": 0.0}
 
@@ -47,6 +47,9 @@ class Grid:
         spelled = "" if value != value else repr(value).removesuffix(".0")
         return self.texts.get(column, {}).get(row, spelled)
 
+    def cells(self, column: int) -> list[str]:
+        return [self.cell(row, column) for row in range(len(self.values))]
+
     def is_text(self, column: int) -> bool:
         """Whether a column holds words and no number."""
         words = self.texts.get(column, {}).values()
@@ -67,6 +70,7 @@ class Grid:
                 raise InputError(f"{self.place(row)} has {counts}")
             cell = self.cell(row, column)[:40]
             cause = f"{cell!r} is not a finite number" if cell else "the cell is empty"
+            cause += "; write it without a unit or marks between thousands" if _NUMERAL.match(cell) else ""
             raise InputError(f"{self.place(row)}, {self.title(column)}: {cause}")
         return values
 
@@ -121,12 +125,8 @@ def read_grid(path: str | Path, size: int, counted: bool = True) -> Grid:
     values = np.full((len(parsed), max(*widths, len(header))), np.nan)
     for target, found in zip(values, parsed, strict=True):
         target[: len(found)] = found
-    grid = Grid(str(path), header + [""] * (values.shape[1] - len(header)) if header else [], values,
-                dict(texts), lines, widths)  # fmt: skip
-    labelled = header and key(header[0]) in LABEL_NAMES
-    if not labelled and key(grid.cell(len(lines) - 1, 0)) in ("total", "totals", "sum", "mean", "average"):
-        raise InputError(f"{grid.place(len(lines) - 1)} is a summary of the rows above it; delete it")
-    return grid
+    header = header + [""] * (values.shape[1] - len(header)) if header else []
+    return Grid(str(path), header, values, dict(texts), lines, widths)
 
 
 def _value(cell: str) -> float | None:
@@ -166,6 +166,12 @@ def _find_header(rows: Iterator[Row], size: int, name: str, counted: bool) -> tu
     if not names and second and _numbers_the_columns(first, second, name, counted):
         return first.cells, chain([second], rows)
     header = max(names, key=lambda row: (not row.comment, len(set(row.cells) - {""})), default=None)
+    for row in above if header and not header.comment else ():
+        if header and row.line > header.line and any(map(str.isalnum, "".join(row.cells))):
+            raise InputError(
+                f"{name}: line {row.line} is under the header in line {header.line}, but is no row of "
+                "numbers; correct or delete it"
+            )
     return header.cells if header else [], chain(data, rows)
 
 
@@ -184,7 +190,9 @@ def _numbers_the_columns(first: Row, second: Row, name: str, counted: bool) -> b
     """pandas heads unnamed columns 0, 1, 2 and so on, which may also be a row of data."""
     cells = [cell for cell in first.cells if cell and key(cell) not in (*LABEL_NAMES, *INDEX_NAMES, "y")]
     if cells != [str(index) for index in range(len(cells))]:
-        return False
+        # Columns may be headed by other numbers, such as wavelengths, which only a title beside them shows.
+        titles = {"label", "id", "file", "name", *INDEX_NAMES} & set(map(key, first.cells))
+        return bool(titles) and counted and len(cells) > 2
     if len(cells) < len(first.cells):
         return True
     if len(cells) == 1 or not counted:

@@ -96,7 +96,7 @@ def _span(cell: str) -> list[float | None]:
 
 def _from_grid(grid: Grid, fields: Fields, size: int, names: Names) -> Floats:
     """A row per input and a column per field, whichever way round the table has them."""
-    row_titles = [grid.cell(row, 0) for row in range(len(grid.values))]
+    row_titles = grid.cells(0)
     has_row_per_field = len(grid.values) == len(fields) and not (
         size == len(fields) and (_titled(grid.header, fields, grid) or not _titled(row_titles, fields, grid))
     )
@@ -152,7 +152,7 @@ def _row_names(grid: Grid, values: list[int], names: Names) -> list[str]:
     """The column that says which input a row is about. Others may hold units or remarks."""
     others = [c for c in range(grid.values.shape[1]) if c not in values and (c == 0 or grid.is_text(c))]
     others.sort(key=lambda column: (column > min(values, default=0), not grid.is_text(column)))
-    columns = [[grid.cell(row, column) for row in range(len(grid.values))] for column in others]
+    columns = [grid.cells(column) for column in others]
     if names:
         return max(columns, key=lambda cells: len(find_names(names, cells)), default=[])
     return max(columns, key=lambda cells: positions(cells) is not None, default=[])
