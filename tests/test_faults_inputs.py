@@ -96,6 +96,7 @@ def test_no_column_takes_the_place_of_another(text, message, saved):
     [
         ("x,y,z,w\n0.5,1,0,2.5", None),
         ("a,class,no,source,label\n0.5,1,0,2.5,2", (2,)),
+        ("a,b,c,d\nm,s,kg,K\n0.5,1,0,2.5", None),
         ("x0,x1,share,x2,x3\n0.5,1,12%,0,2.5", None),
         ("Pixel3,Pixel1,Pixel4,Pixel2,digit\n0,0.5,2.5,1,2", (2,)),
         ("name,400,410,420,430\nAda,0.5,1,0,2.5\nAda,0.5,1,0,2.5", None),
@@ -170,6 +171,7 @@ def test_pandas_objects_are_matched_as_files_are():
         "weight,name\n2,mass\n1,age\n3,size",
         ",0\n2,3\n0,1\n1,2",
         "x2,x0,x1\n3,1,2",
+        "My weights\n\n,weight\nsize,3\nage,1\nmass,2",
     ],
 )
 def test_forms_of_named_weights(text, saved):
@@ -185,6 +187,7 @@ def test_inputs_may_be_named_as_titles_are(saved):
     "text",
     [
         "size,3,6\nage,1,4\nmass,2,5",
+        "high,low,\n6,3,size\n4,1,age\n5,2,mass",
         "size,3:6\nage,1:4\nmass,2:5",
         "size,age,mass\n3:6,1:4,2:5",
         "size,age,mass\n3,1,2\n6,4,5",
@@ -193,6 +196,11 @@ def test_inputs_may_be_named_as_titles_are(saved):
 )
 def test_forms_of_named_ranges(text, saved):
     assert np.array(read_ranges(saved(text), 3, NAMES)).tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+@pytest.mark.parametrize("text", ["mass,age\n2,0\n3,1", "mass,2,3\nage,0,1", "0,1\n2,3", "max,1,3\nmin,0,2"])
+def test_titles_say_which_way_round_two_ranges_are(text, saved):
+    assert np.array(read_ranges(saved(text), 2, NAMES[:2])).tolist() == [[0, 2], [1, 3]]
 
 
 @pytest.mark.parametrize("name", ["height", "Age", "mass (lb)"])

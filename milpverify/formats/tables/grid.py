@@ -13,6 +13,7 @@ import numpy as np
 
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
+from milpverify.formats.tables.names import note
 from milpverify.formats.tables.rows import DecimalMarks, Row, key, number, read_rows
 
 LABEL_NAMES = ("label", "labels", "truelabel", "class", "target", "groundtruth")
@@ -165,14 +166,19 @@ def _find_header(rows: Iterator[Row], size: int, name: str, counted: bool) -> tu
     data = [first] if second is None else [first, second]
     if not names and second and _numbers_the_columns(first, second, name, counted):
         return first.cells, chain([second], rows)
-    header = max(names, key=lambda row: (not row.comment, len(set(row.cells) - {""})), default=None)
-    for row in above if header and not header.comment else ():
-        if header and row.line > header.line and any(map(str.isalnum, "".join(row.cells))):
+    if not names:
+        return [], chain(data, rows)
+    header = max(names, key=lambda row: (not row.comment, len(row.cells), len(set(row.cells) - {""})))
+    if len(header.cells) == 1:  # A single word under a title.
+        header = names[-1]
+    for row in above[above.index(header) + 1 :]:
+        if any(_value(cell) is not None for cell in row.cells if cell != "-") and not row.comment:
             raise InputError(
-                f"{name}: line {row.line} is under the header in line {header.line}, but is no row of "
-                "numbers; correct or delete it"
+                f"{name}: line {row.line} is under the header, but is no row of numbers; correct it"
             )
-    return header.cells if header else [], chain(data, rows)
+        if any(map(str.isalnum, "".join(row.cells))) and not row.comment:
+            note(f"{name}: line {row.line} has no number, and is taken for a part of the header")
+    return header.cells, chain(data, rows)
 
 
 def _is_data(cells: list[str], size: int) -> bool:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from math import prod
@@ -28,7 +29,7 @@ def input_names(network: Network) -> tuple[str, ...] | None:
 
 def plain(name: str) -> str:
     """A name without its case, spaces and punctuation, which exporters change."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def find_names(wanted: Sequence[str], given: Sequence[str]) -> dict[int, int]:

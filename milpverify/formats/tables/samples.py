@@ -83,13 +83,11 @@ def _from_grid(grid: Grid, network: Network, labels: Any, ids: Sequence[list[str
     # The 0, 1, 2, ... that pandas gives to unnamed columns are no names.
     columns = names if names and names != tuple(map(str, range(len(names)))) else None
     if labels is None and column is not None:
-        cells = grid.cells(column)
-        classes = (
-            to_classes(cells, network, lambda row: f"{grid.place(row)}, {grid.title(column)}")
-            if any(cells)
-            else None
-        )
-        return Samples(points, classes, columns)
+        cells, title = grid.cells(column), grid.title(column)
+        if not any(cells):
+            note(f"{grid.name}: {title} is empty, so the predictions serve as labels")
+            return Samples(points, None, columns)
+        return Samples(points, to_classes(cells, network, lambda row: f"{grid.place(row)}, {title}"), columns)
     others = set(range(grid.values.shape[1])) - {*inputs, column}
     ids = [*ids, *map(grid.cells, others)]
     return Samples(points, read_labels(labels, network, len(points), grid.name, ids), columns)

@@ -96,14 +96,10 @@ def _span(cell: str) -> list[float | None]:
 
 def _from_grid(grid: Grid, fields: Fields, size: int, names: Names) -> Floats:
     """A row per input and a column per field, whichever way round the table has them."""
-    row_titles = grid.cells(0)
-    has_row_per_field = len(grid.values) == len(fields) and not (
-        size == len(fields) and (_titled(grid.header, fields, grid) or not _titled(row_titles, fields, grid))
-    )
-    if has_row_per_field:
+    if _has_row_per_field(grid, fields, size, names):
         indexed = grid.is_text(0) or bool(grid.header) and key(grid.header[0]) in ("", *INDEX_NAMES)
         columns = list(range(indexed, grid.values.shape[1]))
-        rows = _titled(row_titles, fields, grid) or slice(None)
+        rows = _titled(grid.cells(0), fields, grid) or slice(None)
         values = grid.numbers(columns, infinite=True)[rows].T
         titles = grid.header[indexed:]
     else:
@@ -123,6 +119,15 @@ def _from_grid(grid: Grid, fields: Fields, size: int, names: Names) -> Floats:
     return _arranged(values, titles, names, grid.name)
 
 
+def _has_row_per_field(grid: Grid, fields: Fields, size: int, names: Names) -> bool:
+    """The number of rows shows it. A square table has a row per input unless its titles say otherwise."""
+    if len(grid.values) != len(fields) or size != len(fields):
+        return len(grid.values) == len(fields)
+    if _titled(grid.header, fields, grid):
+        return False
+    return bool(_titled(grid.cells(0), fields, grid) or find_names(names or (), grid.header))
+
+
 def _titled(titles: Sequence[str], fields: Fields, grid: Grid) -> list[int]:
     """Where each field is, if all of them are among the titles."""
     found = [[at for at, title in enumerate(titles) if key(title) in spellings] for spellings in fields]
@@ -136,7 +141,10 @@ def _titled(titles: Sequence[str], fields: Fields, grid: Grid) -> list[int]:
 
 def _value_columns(grid: Grid, fields: Fields) -> list[int]:
     """The columns with the fields' titles, or else all but those of names and an index."""
-    headed = len(grid.header) > 1 and all(grid.header[1:])
+    # A header that leaves numbers unnamed, other than an index, may be shifted by a column.
+    headed = len(grid.header) > 1 and all(
+        name or grid.is_text(at) for at, name in enumerate(grid.header) if at
+    )
     if headed and (titled := _titled(grid.header, fields, grid)):
         return titled
     columns = [column for column in range(grid.values.shape[1]) if not grid.is_text(column)]
