@@ -20,6 +20,7 @@ COMMANDS = {
     "all": "the four studies above",
     "benchmark": "milpverify beside other verifiers on a list of instances",
     "reach": "how many minimal attacks are proved optimal in time",
+    "witnesses": "whether witnesses keep their class in onnxruntime, PyTorch and float64",
     "commands": "the time and memory of every command, on small and large inputs",
     "page": "write README.md anew from the tables beside it",
     "trace": "turn images into the contours of a data folder",

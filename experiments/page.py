@@ -18,6 +18,7 @@ from experiments.tables import (
     reach_table,
     solved,
     tally,
+    witness_table,
 )
 from milpverify.errors import InputError
 
@@ -62,6 +63,7 @@ def write(folder: Path) -> None:
         "attacks": ("Linear and quadratic attacks on deep networks", papers.attacks),
         "scaling": ("Scaling", _scaling),
         "crosscheck": ("Incomplete methods beside the exact minimum", _crosscheck),
+        "witnesses": ("Witnesses in other runtimes", _witnesses),
     }
     parts = [INTRODUCTION]
     for name, (title, describe) in studies.items():
@@ -100,6 +102,15 @@ A command is timed as a whole process, with its kernels cached, on all cores unl
 Python function is timed in a process that has already called others. Memory is the largest process's peak.
 
 {markdown(table.to_dict("records"))}"""
+
+
+def _witnesses(table: pd.DataFrame) -> str:
+    return f"""\
+Attacks on {", ".join(table["network"].unique())}, with inputs in [−1, 1].
+The runtimes' columns count the witnesses that keep their new class, of those that are not marked as ties.
+The margin is that class's lead over the label, in float64.
+
+{markdown(witness_table(table))}"""
 
 
 def _scaling(table: pd.DataFrame) -> str:

@@ -88,3 +88,16 @@ def reach_table(table: pd.DataFrame) -> list[Record]:
                 | {"conflicts": own["conflict"].sum()}
             )
     return rows
+
+
+def witness_table(table: pd.DataFrame) -> list[Record]:
+    """For each cost, how many of the witnesses that are no ties keep their class in each runtime."""
+    rows = []
+    for cost, own in [*table.groupby("cost", sort=False), ("all", table)]:
+        clear = own[~own["tie"]]
+        rows.append(
+            {"cost": cost, "witnesses": len(own), "optimal": solved(own).sum(), "ties": own["tie"].sum()}
+            | {name: tally(clear[name]) for name in ("onnxruntime", "pytorch", "float64")}
+            | {"least margin": clear["margin"].min(), "median margin": clear["margin"].median()}
+        )
+    return rows

@@ -14,6 +14,8 @@ from milpverify.properties import Goal
 from milpverify.regions import Cost, Region
 
 GRAINS = 8  # roundings of the model's type that a witness may need in order to replay across the boundary
+SEARCH_SHARE = 0.5  # of the gap, for the search; the rest buys the witness its margin
+WITHIN_GAP = 0.999  # of the gap is used, so that rounding cannot carry the reported bounds outside it
 
 Accept: TypeAlias = Callable[[Floats], Floats | None]
 """Rounds a candidate to the model's type and replays it. Gives the witness, or None if it is none."""

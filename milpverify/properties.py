@@ -13,13 +13,15 @@ from milpverify.network.circuit import Circuit
 class Conjunction:
     """All of the margins `outputs @ y + inputs @ x + offset` are <= 0, or < 0 where `strict`.
 
-    `inputs` is None where no row mentions x. Without rows the conjunction is true.
+    `inputs` is None where no row mentions x. Without rows the conjunction is true. On outputs that end in
+    a head, `clearance` is how far below zero each row must be once it is restated on the scores.
     """
 
     outputs: Floats
     offset: Floats
     strict: Bools
     inputs: Floats | None = None
+    clearance: Floats | float = 0.0
 
     def margins(self, x: Floats, y: Floats) -> Floats:
         """One margin per condition, for one point or for a row per point."""

@@ -12,7 +12,7 @@ Record: TypeAlias = dict[str, Any]
 """A result as plain JSON values. An infinite or absent number is None."""
 
 OCCASIONAL = ("parameters", "note", "classes", "interval", "robustness")
-"""Fields that only deformations have. A record leaves them out where they are None."""
+"""Fields that only deformations and ties have. A record leaves them out where they are None."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

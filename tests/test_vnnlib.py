@@ -24,7 +24,8 @@ def network(*shapes, outputs=2):
     """All that the reader asks of a network."""
     inputs = sum(int(np.prod(shape)) for shape in shapes)
     dtype = np.dtype(np.float32)
-    return SimpleNamespace(name="net.onnx", inputs=inputs, outputs=outputs, input_shapes=shapes, dtype=dtype)
+    sizes = {"inputs": inputs, "outputs": outputs, "tensors": [SimpleNamespace(size=outputs)]}
+    return SimpleNamespace(name="net.onnx", input_shapes=shapes, dtype=dtype, **sizes)
 
 
 NET = network((2,))

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -9,18 +10,21 @@ import numpy as np
 
 from milpverify.api.queries import Query
 from milpverify.arrays import Floats
-from milpverify.contours.deformations import DEFORMATION_COSTS
+from milpverify.attacks.depth import is_tie
+from milpverify.contours.boxes import enclosing_box
+from milpverify.contours.deformations import DEFORMATION_COSTS, identity
 from milpverify.network import heads
 from milpverify.network.model import Label, Network
-from milpverify.problem import Outcome, Problem, Settings
+from milpverify.problem import Outcome, Settings
+from milpverify.properties import Goal
 from milpverify.regions import COSTS
 from milpverify.results import Attack, Certificate
 from milpverify.runs.job import LOST
+from milpverify.search.executed import decide_executed, minimize_executed
 from milpverify.witness.replay import make_problem, run
 
 BOX_NOTE = "a witness in the enclosing box may be no real deformation; without --box it is one"
-# How much further a tied witness may go, as shares of the gap: little enough to leave it optimal.
-TIE_STEPS = np.array([1 / 256, 1 / 64, 1 / 16, 1 / 4])
+TIE_NOTE = "a tie: the witness meets the goal only to within rounding, so another runtime may disagree"
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,39 +90,58 @@ def answer(query: Query, sample: Sample, settings: Settings) -> Certificate | At
 
 
 def _search(query: Query, sample: Sample, settings: Settings) -> Outcome:
-    network, label = query.network, label_index(query, sample)
-    goal = query.goal(label)
-    if query.parametric:
-        from milpverify.search.deformed import decide_deformed, minimize_deformed
+    def search(network: Network, goal: Goal, settings: Settings) -> Outcome:
+        if query.parametric:
+            from milpverify.search.deformed import decide_deformed, minimize_deformed
 
-        region = query.deformed(sample.x)
+            region = query.deformed(sample.x)
+            if query.cost is None:
+                return decide_deformed(network, region, goal, settings)
+            return minimize_deformed(network, region, goal, query.cost, settings, query.weights)
+        from milpverify.search.clearing import decide_clearly, minimize_clearly
+
+        problem = make_problem(network, query.region(sample.x), goal)
         if query.cost is None:
-            return decide_deformed(network, region, goal, settings)
-        return minimize_deformed(network, region, goal, query.cost, settings, query.weights)
-    from milpverify.search.solve import decide, minimize
+            return decide_clearly(problem, settings)
+        return minimize_clearly(problem, COSTS[query.cost], settings)
 
-    problem = make_problem(network, query.region(sample.x), goal)
-    if label is not None:
-        problem = _breaking_ties(query, label, problem, settings.gap)
-    return decide(problem, settings) if query.cost is None else minimize(problem, COSTS[query.cost], settings)
+    goal, box_within = query.goal(label_index(query, sample)), partial(_box_within, query, sample.x)
+    if query.network.rounding is None:
+        return search(query.network, goal, settings)
+    if query.cost is None:
+        return decide_executed(search, query.network, goal, box_within(inf), settings)
+    return minimize_executed(search, query.network, goal, box_within, settings)
 
 
-def _breaking_ties(query: Query, label: int, problem: Problem, gap: float) -> Problem:
-    """A tie is a violation, but users expect the prediction to change: prefer a witness just past it."""
-    network, centre = query.network, problem.region.centre
+def _box_within(query: Query, x: Floats, cost: float) -> tuple[Floats, Floats]:
+    """A box round the inputs that are searched and that cost at most this much."""
+    if query.parametric:
+        return _deformed_box(query, x, cost)
+    region, norm = query.region(x), query.cost and COSTS[query.cost].norm
+    region = region.within(norm, cost) if norm else region
+    return region.low, region.high
 
-    def decisive(x: Floats) -> bool:
-        winner = heads.predicted_class(network, run(network, x))
-        return winner != label if query.target is None else winner == query.target
 
-    def accept(candidate: Floats) -> Floats | None:
-        witness = problem.accept(candidate)
-        if witness is None or decisive(witness):
-            return witness
-        further = (problem.accept(witness + share * (witness - centre)) for share in gap * TIE_STEPS)
-        return next((x for x in further if x is not None and decisive(x)), witness)
+def _deformed_box(query: Query, x: Floats, cost: float) -> tuple[Floats, Floats]:
+    region = replace(query.deformed(x), unlimited=DEFORMATION_COSTS.get(query.cost or "", ()))
+    ranges: dict[str, Any] = {
+        name: tuple(np.clip([identity(name) - cost, identity(name) + cost], *region.ranges[name]).tolist())
+        for name in region.unlimited
+    }
+    if not np.isfinite(list(ranges.values())).all():
+        return x - inf, x + inf
+    low, high = enclosing_box(x, region.layout, replace(region.deformation, **ranges))
+    return low - region.jitter, high + region.jitter
 
-    return replace(problem, accept=accept)
+
+def _notes(query: Query, sample: Sample, witness: Floats, becomes: Label | None) -> str | None:
+    """What a user must know about a witness before relying on it."""
+    network, label = query.network, label_index(query, sample)
+    tied = is_tie(network.circuit, heads.lower_goal(network, query.goal(label)), network.epsilon, witness)
+    if label is not None:  # A head can round two different scores to the same output.
+        winner = heads.class_index(network, becomes)
+        tied |= winner == label if query.target is None else winner != query.target
+    return "; ".join([TIE_NOTE] * tied + [BOX_NOTE] * query.box) or None
 
 
 def to_result(query: Query, sample: Sample, outcome: Outcome, seconds: float) -> Certificate | Attack:
@@ -126,11 +149,12 @@ def to_result(query: Query, sample: Sample, outcome: Outcome, seconds: float) ->
     witness = outcome.witness
     fields: dict[str, Any] = _names(query, sample) | asdict(outcome.effort) | {"seconds": seconds}
     if witness is not None:
+        becomes = label_at(query.network, witness)
         fields |= {
             "witness": witness,
-            "witness_label": label_at(query.network, witness),
+            "witness_label": becomes,
             "parameters": outcome.parameters or None,
-            "note": BOX_NOTE if query.box else None,
+            "note": _notes(query, sample, witness, becomes),
         }
     if query.cost is None:
         if witness is not None:

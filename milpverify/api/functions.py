@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Unpack, overload
 
 from numpy.typing import ArrayLike
 
-from milpverify.api.models import Model, load
+from milpverify.api.models import Model, load, load_for_property
 from milpverify.api.options import (
     AttackOptions,
     CertifyOptions,
@@ -17,7 +17,6 @@ from milpverify.api.options import (
 )
 from milpverify.api.samples import Data, Labels, is_single
 from milpverify.api.studies import plan
-from milpverify.network.model import Network
 from milpverify.results import OCCASIONAL, Attack, Certificate, OutputBounds, Result, Verdict
 
 if TYPE_CHECKING:
@@ -40,7 +39,7 @@ def certify(model: Model, samples: Data, labels: Labels = None, **options: Unpac
         certify("net.onnx", x, linf=0.01)
         certify("net.onnx", "test.csv", rotate=(-3, 3), rows="0:20")
     """
-    return _ask(load(model), samples, labels, None, known(options, CertifyOptions))
+    return _ask(model, samples, labels, None, known(options, CertifyOptions))
 
 
 @overload
@@ -71,7 +70,7 @@ def attack(
         attack("net.onnx", x, minimize="l2", target=3)
         attack("net.onnx", X, y, minimize="l0", input_range=(0, 1))
     """
-    return _ask(load(model), samples, labels, str(minimize), known(options, AttackOptions))
+    return _ask(model, samples, labels, str(minimize), known(options, AttackOptions))
 
 
 @overload
@@ -91,7 +90,9 @@ def bounds(model: Model, vnnlib: FilePath, **options: Unpack[SearchOptions]) -> 
     """The range of each output over the inputs that a VNN-LIB property allows."""
     from milpverify.api.ranges import output_bounds
 
-    return output_bounds(load(model), vnnlib, known(options, SearchOptions))
+    return output_bounds(
+        load_for_property(model, options.get("output")), vnnlib, known(options, SearchOptions)
+    )
 
 
 def export(
@@ -106,7 +107,8 @@ def export(
     """Write one sample's `certify` query, or with `minimize` its `attack`, as .lp, .mps or .vnnlib."""
     from milpverify.api.exporting import export_query
 
-    export_query(load(model), samples, labels, minimize, out, known(options, QueryOptions))
+    network = load(model, options.get("output"))
+    export_query(network, samples, labels, minimize, out, known(options, QueryOptions))
 
 
 def to_frame(results: Iterable[Result]) -> "DataFrame":
@@ -117,7 +119,8 @@ def to_frame(results: Iterable[Result]) -> "DataFrame":
     return frame.drop(columns=[name for name in OCCASIONAL if name in frame and frame[name].isna().all()])
 
 
-def _ask(network: Network, data: Data, labels: Labels, cost: str | None, options: dict[str, Any]) -> Any:
+def _ask(model: Model, data: Data, labels: Labels, cost: str | None, options: dict[str, Any]) -> Any:
+    network = load(model, options.get("output"))
     study = plan(network, data, labels, cost, options)
     results = list(study.results())
     return results[0] if is_single(network, data) and not study.parts else to_frame(results)

@@ -12,10 +12,31 @@ from milpverify.network.model import Network
 Model: TypeAlias = Network | pb.ModelProto | FilePath | bytes
 
 
-def load(model: Model) -> Network:
-    """Read an ONNX model from a path, bytes or a `ModelProto`. Load once, to ask many questions."""
-    if isinstance(model, Network):
+def load(model: Model, output: str | None = None) -> Network:
+    """Read an ONNX model from a path, bytes or a `ModelProto`. Load once, to ask many questions.
+
+    `output` names the tensor that holds the scores, or that a property's Y means.
+    """
+    if not isinstance(model, Network):
+        return load_network(_checked(model), output)
+    if output is None or (model.source is None and output == model.tensors[0].name):
         return model
+    return load_network(model.source.onnx if model.source else model.onnx, output, name=model.name)
+
+
+def load_for_property(model: Model, output: str | None = None) -> Network:
+    """The network that a VNN-LIB property speaks of: all float outputs in file order, unless one is named."""
+    if output is not None:
+        return load(model, output)
+    if not isinstance(model, Network):
+        return load_network(_checked(model), every=True)
+    source = model.source
+    if source is None or source.chosen or source.outputs == tuple(tensor.name for tensor in model.tensors):
+        return model
+    return load_network(source.onnx, every=True, name=model.name)
+
+
+def _checked(model: object) -> pb.ModelProto | FilePath | bytes:
     if not isinstance(model, str | PathLike | bytes | pb.ModelProto):
         raise InputError(f"expected an ONNX model or its path, not a {type(model).__name__}")
-    return load_network(model)
+    return model

@@ -19,7 +19,13 @@ Range: TypeAlias = tuple[float, float]
 Indices: TypeAlias = str | int | slice | Iterable[int]
 
 
-class QueryOptions(TypedDict, total=False):
+class ModelOptions(TypedDict, total=False):
+    """`output` names the tensor that holds the scores, or that a property's Y means."""
+
+    output: str | None
+
+
+class QueryOptions(ModelOptions, total=False):
     """What `certify`, `attack` and `export` ask. Each is the command-line option of the same name."""
 
     rows: Indices | None
@@ -41,10 +47,11 @@ class QueryOptions(TypedDict, total=False):
     box: bool
     layout: str | None
     target: int | str | None
+    margin: float | None
     goal: str | Sequence[str] | None
 
 
-class SearchOptions(TypedDict, total=False):
+class SearchOptions(ModelOptions, total=False):
     """How and where to search. The last four switch off stages of the exact search, for ablations."""
 
     method: str

@@ -27,7 +27,8 @@ class Query:
     """Certify a region round each sample or, with a `cost`, find the cheapest attack within it.
 
     Valid inputs lie in [low, high], and only those in `free` may change. `target` is a class's index,
-    and `conditions` are the texts of `--goal`. `maps_classes` asks for the class along one parameter.
+    `margin` is by how much a class must win, and `conditions` are the texts of `--goal`. `maps_classes`
+    asks for the class along one parameter.
     """
 
     network: Network
@@ -38,6 +39,7 @@ class Query:
     free: Bools
     weights: Floats
     target: int | None = None
+    margin: float = 0.0
     conditions: tuple[str, ...] = ()
     deformation: Deformation = Deformation()
     box: bool = False
@@ -71,8 +73,8 @@ class Query:
 
     def _state_goal(self, label: int | None) -> Goal:
         if label is not None:
-            return heads.untargeted(self.network, label)
-        goal = None if self.target is None else heads.targeted(self.network, self.target)
+            return heads.untargeted(self.network, label, self.margin)
+        goal = None if self.target is None else heads.targeted(self.network, self.target, self.margin)
         if not self.conditions and goal is not None:
             return goal
         from milpverify.formats.vnnlib import parse_goal
@@ -106,7 +108,13 @@ class Query:
 
 
 def _both(a: Conjunction, b: Conjunction) -> Conjunction:
-    return Conjunction(np.r_[a.outputs, b.outputs], np.r_[a.offset, b.offset], np.r_[a.strict, b.strict])
+    clearance = np.concatenate([part.clearance + np.zeros(len(part.offset)) for part in (a, b)])
+    outputs, offset, strict = (
+        np.r_[a.outputs, b.outputs],
+        np.r_[a.offset, b.offset],
+        np.r_[a.strict, b.strict],
+    )
+    return Conjunction(outputs, offset, strict, clearance=clearance)
 
 
 def make_query(
@@ -130,14 +138,29 @@ def make_query(
         free,
         _weights(options.get("weights", 1.0), size, names),
         target=heads.class_index(network, options["target"]) if "target" in options else None,
+        margin=number("margin", options.get("margin", 0.0), below=inf),
         conditions=(conditions,) if isinstance(conditions, str) else tuple(conditions),
         deformation=Deformation(**{name: options.get(name) for name in (*RANGED_DEFORMATIONS, "bend")}),
         box=bool(options.get("box")),
     )
     _check_deformation(query)
     _check_balls(query)
+    _check_goal(query)
     heads.lower_goal(network, query.goal(0))
     return query
+
+
+def _check_goal(query: Query) -> None:
+    network, source = query.network, query.network.source
+    if query.margin and not query.about_classes:
+        raise InputError("--margin is between classes, so with --goal it needs --target")
+    if query.conditions and source and not source.chosen and len(source.outputs) > 1:
+        scores, first = network.tensors[0].name, source.outputs[0]
+        if scores != first:
+            raise InputError(
+                f"in --goal, Y could mean {first!r}, the first output of {network.name}, or its scores "
+                f"{scores!r}: choose with --output"
+            )
 
 
 def _check_deformation(query: Query) -> None:

@@ -1,7 +1,7 @@
 """The range of each output over a property's input set, exactly and by each relaxation."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
@@ -16,19 +16,18 @@ from milpverify.arrays import Floats
 from milpverify.errors import InputError
 from milpverify.formats.vnnlib import read_property
 from milpverify.network.circuit import Circuit
-from milpverify.network.heads import apply_head
+from milpverify.network.heads import output_ranges
 from milpverify.network.model import Network
+from milpverify.network.widening import executed_ranges
 from milpverify.problem import TIMED_OUT, Outcome, Settings
+from milpverify.properties import Case
 from milpverify.regions import Region
 from milpverify.results import OutputBounds, Record
 from milpverify.runs.execute import execute
 
 COUPLED = "the head ties the outputs together, so this range only encloses the exact one"
 COUPLING_HEADS = ("softmax", "log_softmax", "sigmoid_shares")
-# Above the rounding of the few float64 operations in a head. Its bounds move outward by this share.
-HEAD_ROUNDING = 2.0**-40
-# Stands in for an infinite score, whose differences would be NaN.
-HUGE = 1e300
+ROUNDED = "the range is widened by the model's float16 rounding"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +57,12 @@ class BoundsJob:
 
     def solve(self, task: str, settings: Settings) -> Scores:
         from milpverify.bounds.propagate import neuron_bounds
-        from milpverify.search.ranges import output_ranges
+        from milpverify.search.ranges import output_ranges as score_ranges
 
         circuit, cases = _scoring(self.network), read_property(self.path, self.network).input_cases()
         started = time.monotonic()
         if task not in BOUND_METHODS:
-            ranges = output_ranges(circuit, list(cases), settings)
+            ranges = score_ranges(circuit, list(cases), settings)
             low, high = np.array([(each.low, each.high) for each in ranges]).T
             reasons = ["" if each.optimal else each.reason or TIMED_OUT for each in ranges]
             return Scores(low, high, reasons, time.monotonic() - started)
@@ -98,7 +97,7 @@ def output_bounds(network: Network, vnnlib: FilePath, options: Mapping[str, Any]
     """The relaxations go first, and an exact method has the time that they leave."""
     settings = make_settings("bounds", options)
     job, method = BoundsJob(network, Path(vnnlib), time_limit(options)), settings.method
-    if next(read_property(job.path, network).input_cases(), None) is None:
+    if not (cases := list(read_property(job.path, network).input_cases())):
         raise InputError(f"{vnnlib}: no input meets its conditions, so the outputs have no range")
     found: dict[str, Scores] = {}
     for name in dict.fromkeys((method,) if method in BOUND_METHODS else (*BOUND_METHODS, method)):
@@ -110,19 +109,21 @@ def output_bounds(network: Network, vnnlib: FilePath, options: Mapping[str, Any]
                 left, [name], options.get("workers"), options.get("scheduler"), None, settings
             )
 
-    low, high = _through_head(
-        network,
-        np.max([scores.low for scores in found.values()], axis=0),
-        np.min([scores.high for scores in found.values()], axis=0),
+    ranges = {name: _as_executed(network, cases, scores) for name, scores in found.items()}
+    low, high = (
+        np.max([a for a, _ in ranges.values()], axis=0),
+        np.min([b for _, b in ranges.values()], axis=0),
     )
-    relaxed = {
-        name: _through_head(network, s.low, s.high) for name, s in found.items() if name in BOUND_METHODS
-    }
-    reasons = found[method].reasons
+    relaxed = {name: ends for name, ends in ranges.items() if name in BOUND_METHODS}
+    reasons = list(found[method].reasons)
     if _is_pair(network):
         reasons = [reasons[0] or reasons[1]] * 2
-    elif network.head in COUPLING_HEADS:
-        reasons = [reason or COUPLED for reason in reasons]
+    else:
+        for tensor in network.tensors:
+            if tensor.head in COUPLING_HEADS:
+                reasons[tensor.span] = [reason or COUPLED for reason in reasons[tensor.span]]
+    if network.rounding is not None:
+        reasons = [reason or ROUNDED for reason in reasons]
     return [
         OutputBounds(
             status="bounded" if reason else "optimal",
@@ -149,13 +150,10 @@ def _scoring(network: Network) -> Circuit:
     return network.circuit.with_outputs(np.array([[0.5, -0.5], [-0.5, 0.5]]), np.zeros(2))
 
 
-def _through_head(network: Network, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-    """Bounds on the outputs. Under every head an output rises with its own score, and with no other."""
-    if network.head == "identity":
-        return low, high
-    own = np.eye(len(low), dtype=bool)
-    low, high = np.clip([low, high], -HUGE, HUGE)
-    least, most = (apply_head(network, np.where(own, a, b)).diagonal() for a, b in ((low, high), (high, low)))
-    least = np.where(least <= -HUGE / 2, -inf, least)
-    slack = HEAD_ROUNDING * (network.head == "log_softmax")  # near 0 its error is absolute
-    return least - HEAD_ROUNDING * np.abs(least) - slack, most + HEAD_ROUNDING * np.abs(most) + slack
+def _as_executed(network: Network, cases: Iterable[Case], scores: Scores) -> tuple[Floats, Floats]:
+    """Bounds on the model's outputs from those on its real scores."""
+    if network.rounding is None:
+        return output_ranges(network, scores.low, scores.high)
+    error = np.max([network.rounding.enclose(case.low, case.high).error for case in cases], axis=0)
+    error = np.full(2, error.mean()) if _is_pair(network) else error
+    return executed_ranges(network, scores.low - error, scores.high + error)

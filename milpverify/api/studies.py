@@ -119,6 +119,8 @@ class Study:
             "inputs": None if query.free.all() else digest(query.free),
             "weights": None if (query.weights == 1).all() else _brief(query.weights),
             "target": None if query.target is None else class_labels(network)[query.target],
+            "margin": query.margin or None,
+            "output": self.options.get("output"),
             "goal": query.conditions or None,
             **describe_settings(self.job.settings),
         }

@@ -3,26 +3,28 @@
 import time
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
+from math import inf
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from milpverify.api.answer import label_at, prepare_network, reason_of
 from milpverify.api.choices import TIMEOUT
-from milpverify.api.models import Model, load
+from milpverify.api.models import Model, load_for_property
 from milpverify.api.options import FilePath, describe_settings, make_settings, time_limit
 from milpverify.errors import InputError
 from milpverify.formats.vnnlib import read_property
 from milpverify.network.heads import lower_goal
 from milpverify.network.model import Network
 from milpverify.problem import TIMED_OUT, Effort, Outcome, Settings
-from milpverify.properties import Case
+from milpverify.properties import Case, Goal
 from milpverify.regions import Region
 from milpverify.results import Record, Verdict
 from milpverify.runs.execute import execute
 from milpverify.runs.store import Run, Store, digest
+from milpverify.search.executed import decide_executed
 from milpverify.witness.replay import make_problem, run
 
 ATTACKED_AHEAD = 16
@@ -44,19 +46,28 @@ class Question:
 def decide_cases(network: Network, cases: Iterable[Case], settings: Settings) -> Outcome:
     """Whether any case is violated. The cases are read one at a time, all under one deadline."""
     from milpverify.attacks.heuristic import find_violation
-    from milpverify.search.solve import decide
+    from milpverify.search.clearing import decide_clearly, deepened
 
-    problems = (make_problem(network, Region.box(case.low, case.high), case.goal) for case in cases)
-    first = list(islice(problems, ATTACKED_AHEAD))
+    def decide(case: Case) -> Outcome:
+        def search(network: Network, goal: Goal, settings: Settings) -> Outcome:
+            return decide_clearly(make_problem(network, Region.box(case.low, case.high), goal), settings)
+
+        if network.rounding is None:
+            return search(network, case.goal, settings)
+        return decide_executed(search, network, case.goal, (case.low, case.high), settings)
+
+    cases = iter(cases)
+    first = list(islice(cases, ATTACKED_AHEAD))
     if settings.method == "exact" and settings.attacks:
-        for problem in first[1:]:
+        for case in first[1:]:
+            problem = make_problem(network, Region.box(case.low, case.high), case.goal)
             if (witness := find_violation(problem, settings.deadline)) is not None:
-                return Outcome(witness=witness)
+                return Outcome(witness=deepened(problem, None, witness, inf, settings))
     effort, reason = Effort(), ""
-    for problem in chain(first, problems):
+    for case in chain(first, cases):
         if settings.remaining <= 0:
             return Outcome(reason=TIMED_OUT, effort=effort)
-        outcome = decide(problem, settings)
+        outcome = decide(case)
         effort += outcome.effort
         if outcome.witness is not None or outcome.reason == TIMED_OUT and not outcome.proved:
             return replace(outcome, effort=effort)
@@ -108,7 +119,7 @@ def questions(model: Model, vnnlib: FilePath | None, options: Mapping[str, Any])
     """A model and its property or, without a property, the instances that the file `model` lists."""
     path = fspath(model) if isinstance(model, str | PathLike) else None
     if vnnlib is not None:
-        network = load(model)
+        network = load_for_property(model, options.get("output"))
         return [Question(0, network, Path(vnnlib), path or network.name, str(vnnlib), time_limit(options))]
     if path is None or ".onnx" in Path(path).name.lower():
         raise InputError("verify needs a VNN-LIB property after the network, or else a list of instances")
@@ -119,11 +130,11 @@ def _listed(path: FilePath, options: Mapping[str, Any]) -> list[Question]:
     """All files are read now, so that a bad one is refused before any is solved."""
     from milpverify.formats.instances import read_instances
 
-    load_once, listed = cache(load), []
+    load_once, listed = cache(partial(load_for_property, output=options.get("output"))), []
     for index, instance in enumerate(read_instances(Path(path))):
         seconds = time_limit({"timeout": instance.timeout or TIMEOUT, **options})
         listed.append(Question(index, load_once(instance.onnx), instance.vnnlib, *instance.names, seconds))
-    distinct = {(q.path, q.network.inputs, q.network.outputs, q.network.head): q for q in listed}
+    distinct = {(q.path, q.network.inputs, *((t.size, t.head) for t in q.network.tensors)): q for q in listed}
     for question in distinct.values():
         for case in islice(read_property(question.path, question.network).cases(), 1):
             lower_goal(question.network, case.goal)

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="'NAME=COMMAND {onnx} {vnnlib}'",
         help="run this verifier, without a shell; {timeout} and {result} are filled in too; repeatable",
     )
+    options.add_output_tensor(parser)
     options.add_cost(parser, required=False)
     options.add_selection(parser)
     options.add_region(parser)

@@ -15,7 +15,7 @@ def run(args: argparse.Namespace) -> int:
     from milpverify.network.heads import class_labels
     from milpverify.network.summary import describe
 
-    network = load(args.network)
+    network = load(args.network, args.output)
     layers, classes = describe(network), class_labels(network)
     relus, weights = sum(layer.relus for layer in layers), sum(layer.weights for layer in layers)
     if args.json:
@@ -25,10 +25,14 @@ def run(args: argparse.Namespace) -> int:
         output.show_json(about | {"layers": [layer._asdict() for layer in layers]})
         return 0
     shapes = ", ".join("x".join(map(str, shape)) or "1" for shape in network.input_shapes)
-    head = "" if network.head == "identity" else f", after {network.head.replace('_', ' ')}"
     output.say(network.name, style="bold")
     output.say(f"inputs: {network.inputs} ({network.dtype.name}, shape {shapes})")
-    output.say(f"outputs: {network.outputs}{head}")
+    others = network.source.outputs if network.source and len(network.source.outputs) > 1 else ()
+    for tensor in network.tensors:
+        head = "" if tensor.head == "identity" else f", after {tensor.head.replace('_', ' ')}"
+        output.say(f"outputs: {tensor.size}{f' in {tensor.name!r}' if others else ''}{head}")
+    if len(others) > len(network.tensors):
+        output.say(f"output tensors, for --output: {', '.join(others)}")
     if network.class_names:
         output.say(f"classes: {', '.join(map(str, classes))}")
     output.say("")

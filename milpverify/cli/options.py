@@ -45,6 +45,15 @@ def positive_integer(text: str) -> int:
 
 def add_network(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("network", metavar="NET", help="an ONNX model")
+    add_output_tensor(parser)
+
+
+def add_output_tensor(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--output",
+        metavar="NAME",
+        help="of several output tensors, the one that holds the scores or that Y means",
+    )
 
 
 def add_samples(parser: argparse.ArgumentParser) -> None:
@@ -90,9 +99,10 @@ def add_limits(parser: argparse.ArgumentParser) -> None:
 
 
 def add_goal(parser: argparse.ArgumentParser) -> None:
-    """--target and --goal."""
+    """--target, --margin and --goal."""
     add = _group(parser, "goal (default: another class scores at least as high as the label)")
     add("--target", metavar="CLASS", help="this class scores at least as high as every other")
+    add("--margin", type=float, metavar="M", help="win by at least M, on the scores before any softmax")
     add("--goal", action="append", metavar="'Y_3 <= 0.5'", help="a condition on the outputs; repeatable")
 
 

@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="LOW:HIGH",
         help="valid inputs: one range, or a file of one per input (default: 0:1 for generated networks)",
     )
+    options.add_output_tensor(parser)
     options.add_search(parser)
     options.add_run(parser)
     options.add_output(parser)

@@ -39,7 +39,7 @@ def run(args: argparse.Namespace, cost: str | None) -> int:
 
         check_plot(args.plot)
     keywords = options.keywords(args, CertifyOptions) | {"plot": args.plot}
-    study = plan(load(args.network), args.samples, args.labels, cost, keywords)
+    study = plan(load(args.network, args.output), args.samples, args.labels, cost, keywords)
     drawn: list[Certificate | Attack] = []
     notes: set[str] = set()
 
@@ -99,7 +99,8 @@ def _show_rows(records: Iterable[Record], study: "Study", args: argparse.Namespa
 def _details(record: Record) -> str:
     if record["status"] == "misclassified":
         return f"predicted {record['predicted']}"
-    return "; ".join(output.cell(record[name]) for name in ("parameters", "reason") if record.get(name))
+    details = [output.cell(record[name]) for name in ("parameters", "reason") if record.get(name)]
+    return "; ".join(["a tie"] * record.get("note", "").startswith("a tie") + details)
 
 
 def _show_sweep(records: Iterable[Record], study: "Study", args: argparse.Namespace) -> Iterator[Record]:

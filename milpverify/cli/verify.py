@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the model of a network that the property declares; answers in the format of VNN-LIB 2.0",
     )
     parser.add_argument("--result-file", metavar="FILE", help="also write the answer as VNN-COMP reads it")
+    options.add_output_tensor(parser)
     options.add_search(parser, "verify")
     options.add_run(parser)
     options.add_output(parser)

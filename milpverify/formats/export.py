@@ -89,5 +89,9 @@ def _write_property(path: Path, network: Network, region: Region, goal: Goal, co
     if cost is not None or not region.is_box:
         cause = "has no objective" if cost else "cannot state an L0, L1 or L2 ball"
         raise InputError(f"{path}: VNN-LIB {cause}; export to .lp or .mps instead")
+    if any(np.any(conjunction.clearance) for conjunction in goal):
+        raise InputError(
+            f"{path}: --margin is on the scores under the model's head, which VNN-LIB cannot name"
+        )
     _require_bounded(path, region, None)
     write_property(path, Case(region.low, region.high, goal), network.outputs)

@@ -2,17 +2,23 @@
 
 from contextlib import suppress
 from fractions import Fraction
-from math import exp, expm1, log
+from math import exp, expm1, inf, log
 
 import numpy as np
 
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
-from milpverify.network.model import Label, Network
+from milpverify.network.model import Head, Label, Network, Output
 from milpverify.properties import Conjunction, Goal
 
 # Above the rounding of the few float64 operations behind a logarithm. Thresholds move outward by this.
 LOG_ROUNDING = 2.0**-48
+
+# Above the rounding of the few float64 operations in a head. Its bounds move outward by this share.
+HEAD_ROUNDING = 2.0**-40
+
+# Stands in for an infinite score, whose differences would be NaN.
+HUGE = 1e300
 
 # A sigmoid or softmax within this many epsilons of 0 or 1 may be computed as exactly that.
 SATURATION = 2
@@ -23,7 +29,7 @@ _Row = tuple[Floats, float]
 
 def class_labels(network: Network) -> tuple[Label, ...]:
     """The model's class names, or else indices. A regressor has none."""
-    if network.joined or (network.outputs == 1 and network.head != "sigmoid"):
+    if len(network.tensors) > 1 or (network.outputs == 1 and network.head != "sigmoid"):
         return ()
     return network.class_names or tuple(range(max(network.outputs, 2)))
 
@@ -49,29 +55,63 @@ def predicted_class(network: Network, outputs: Floats) -> int:
     return int(np.argmax(outputs))
 
 
-def untargeted(network: Network, index: int) -> Goal:
-    """Some other class scores at least as high as this one."""
+def untargeted(network: Network, index: int, margin: float = 0.0) -> Goal:
+    """Some other class scores at least `margin` higher than this one."""
     leads, offset = _leads(network, index)
-    return tuple(Conjunction(lead[None], np.full(1, offset), np.zeros(1, bool)) for lead in leads)
+    return tuple(_cleared(network, lead[None], offset, margin) for lead in leads)
 
 
-def targeted(network: Network, index: int) -> Goal:
-    """This class scores at least as high as every other."""
+def targeted(network: Network, index: int, margin: float = 0.0) -> Goal:
+    """This class scores at least `margin` higher than every other."""
     leads, offset = _leads(network, index)
-    return (Conjunction(0.0 - leads, np.full(len(leads), 0.0 - offset), np.zeros(len(leads), bool)),)
+    return (_cleared(network, 0.0 - leads, 0.0 - offset, margin),)
+
+
+def _cleared(network: Network, rows: Floats, offset: float, margin: float) -> Conjunction:
+    """The margin is on the scores, so it is a part of the rows only where the outputs differ as those do."""
+    offsets, closed = np.full(len(rows), offset), np.zeros(len(rows), bool)
+    if network.head in ("identity", "log_softmax"):
+        return Conjunction(rows, offsets + margin, closed)
+    return Conjunction(rows, offsets, closed, clearance=margin)
 
 
 def apply_head(network: Network, scores: Floats) -> Floats:
     """The model's outputs, for one vector of scores or a row per point."""
-    if network.head == "identity":
+    parts = [head_of(tensor.head, scores[..., tensor.span]) for tensor in network.tensors]
+    return np.concatenate(parts, axis=-1)
+
+
+def head_of(head: Head, scores: Floats) -> Floats:
+    """One tensor's outputs from its scores."""
+    if head == "identity":
         return scores
-    if network.head == "tanh":
+    if head == "tanh":
         return np.tanh(scores)
-    logs: Floats = -np.logaddexp(0, -scores) if network.head.startswith("sigmoid") else scores
-    if network.head not in ("sigmoid", "sigmoid_pair"):
+    logs: Floats = -np.logaddexp(0, -scores) if head.startswith("sigmoid") else scores
+    if head not in ("sigmoid", "sigmoid_pair"):
         logs = logs - logs.max(axis=-1, keepdims=True)
         logs = logs - np.log(np.exp(logs).sum(axis=-1, keepdims=True))
-    return logs if network.head == "log_softmax" else np.exp(logs)
+    return logs if head == "log_softmax" else np.exp(logs)
+
+
+def output_ranges(network: Network, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+    """From bounds on the scores to bounds on the outputs.
+
+    Under every head an output rises with its own score, and with no other.
+    """
+    least, most = low.copy(), high.copy()
+    for tensor in network.tensors:
+        if tensor.head == "identity":
+            continue
+        own = np.eye(tensor.size, dtype=bool)
+        lows, highs = np.clip([low[tensor.span], high[tensor.span]], -HUGE, HUGE)
+        below = head_of(tensor.head, np.where(own, lows, highs)).diagonal()
+        above = head_of(tensor.head, np.where(own, highs, lows)).diagonal()
+        below = np.where(below <= -HUGE / 2, -inf, below)
+        slack = HEAD_ROUNDING * (tensor.head == "log_softmax")  # near 0 its error is absolute
+        least[tensor.span] = below - HEAD_ROUNDING * np.abs(below) - slack
+        most[tensor.span] = above + HEAD_ROUNDING * np.abs(above) + slack
+    return least, most
 
 
 def lower_goal(network: Network, stated: Goal) -> Goal:
@@ -95,8 +135,14 @@ def _plain(text: str) -> float | str:
 def _classes(network: Network) -> tuple[Label, ...]:
     if labels := class_labels(network):
         return labels
-    kind = "several output tensors" if network.joined else "one output"
-    raise InputError(f"{network.name} has {kind} and no classes: state a goal, such as --goal 'Y_0 <= 0.5'")
+    goal = "state a goal, such as --goal 'Y_0 <= 0.5'"
+    if len(network.tensors) == 1:
+        raise InputError(f"{network.name} has one output and no classes: {goal}")
+    names = ", ".join(repr(tensor.name) for tensor in network.tensors)
+    raise InputError(
+        f"{network.name} has several output tensors ({names}) and no classes: "
+        f"name the one that holds the scores with --output, or {goal}"
+    )
 
 
 def _leads(network: Network, index: int) -> _Row:
@@ -113,26 +159,41 @@ def _leads(network: Network, index: int) -> _Row:
 
 def _lower_conjunction(network: Network, stated: Conjunction) -> Conjunction | None:
     outputs, offset = stated.outputs.astype(float), stated.offset.astype(float)
-    kept = np.ones(len(offset), bool)
-    for k in np.flatnonzero(outputs.any(axis=1)):
-        if network.head == "log_softmax" and sum(map(Fraction, outputs[k][outputs[k] != 0])) == 0:
-            continue  # The normalising term cancels.
-        if stated.inputs is not None and stated.inputs[k].any():
-            raise _not_linear(network)
-        row = _lower_row(network, outputs[k], float(offset[k]), bool(stated.strict[k]))
+    kept, clearance = np.ones(len(offset), bool), np.zeros(len(offset)) + stated.clearance
+    for k, whole in enumerate(outputs):
+        if (tensor := _curved_tensor(network, whole)) is None:
+            continue
+        own = whole[tensor.span]
+        if np.count_nonzero(whole) > np.count_nonzero(own) or (
+            stated.inputs is not None and stated.inputs[k].any()
+        ):
+            raise _not_linear(network, tensor.head)
+        row = _lower_row(network, tensor.head, own, float(offset[k]), bool(stated.strict[k]))
         if row is False:
             return None
         if row is True:
             kept[k] = False
-        else:
-            outputs[k], offset[k] = row
+            continue
+        own[:], offset[k] = row
+        if tensor.head == "sigmoid_pair":  # Its scores are (-z, z), and a clearance is on the logit z.
+            clearance[k] *= np.abs(own).sum()
     inputs = None if stated.inputs is None else stated.inputs[kept]
-    return Conjunction(outputs[kept], offset[kept], stated.strict[kept], inputs)
+    return Conjunction(outputs[kept], (offset + clearance)[kept], stated.strict[kept], inputs)
 
 
-def _lower_row(network: Network, row: Floats, offset: float, strict: bool) -> _Row | bool:
+def _curved_tensor(network: Network, row: Floats) -> Output | None:
+    """The first tensor on which a row is not the same linear function of the scores as of the outputs."""
+    for tensor in network.tensors:
+        used = row[tensor.span][row[tensor.span] != 0]
+        cancels = tensor.head == "log_softmax" and sum(map(Fraction, used)) == 0  # the normalising term
+        if tensor.head != "identity" and used.size and not cancels:
+            return tensor
+    return None
+
+
+def _lower_row(network: Network, head: Head, row: Floats, offset: float, strict: bool) -> _Row | bool:
     """row @ y + offset <= 0 on the scores, or its truth where that does not depend on them."""
-    head, used = network.head, np.flatnonzero(row)
+    used = np.flatnonzero(row)
     if len(used) == 2 and offset == 0 and row[used[0]] == -row[used[1]]:
         return np.sign(row), 0.0  # Every head keeps the order of the scores.
     a, b = Fraction(row[used[0]]), Fraction(offset)
@@ -161,7 +222,7 @@ def _lower_row(network: Network, row: Floats, offset: float, strict: bool) -> _R
             return True
         if row.min() + offset > 0 or (strict and row.min() + offset == 0):
             return False
-    raise _not_linear(network)
+    raise _not_linear(network, head)
 
 
 def _threshold(network: Network, logit: Floats, a: Fraction, b: Fraction, strict: bool) -> _Row | bool:
@@ -189,9 +250,8 @@ def _bounded(row: Floats, above: bool, limit: float) -> _Row:
     return (row, -limit - slack) if above else (0.0 - row, limit - slack)
 
 
-def _not_linear(network: Network) -> InputError:
-    head = network.head.replace("_", " ")
+def _not_linear(network: Network, head: Head) -> InputError:
     return InputError(
-        f"{network.name} ends in a {head}, under which this condition on its outputs is not linear: "
-        "compare one output with another, or export the model without that head"
+        f"{network.name} ends in a {head.replace('_', ' ')}, under which this condition on its outputs is "
+        "not linear: compare one output with another, or export the model without that head"
     )

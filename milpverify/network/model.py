@@ -1,12 +1,13 @@
 """A loaded network: its mathematics, and the file that witnesses are replayed in."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from milpverify.network.circuit import Circuit
+from milpverify.network.execution import RoundedGraph
 from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
 
@@ -26,20 +27,43 @@ class Feed(NamedTuple):
     dtype: np.dtype[Any]
 
 
+class Output(NamedTuple):
+    """One output tensor of the model file: where it lies among the flat outputs, and the head it ends in."""
+
+    name: str
+    span: slice
+    head: Head
+
+    @property
+    def size(self) -> int:
+        return int(self.span.stop - self.span.start)
+
+
+class Source(NamedTuple):
+    """A model file with several float outputs, from which another choice of them can be read.
+
+    `chosen` says that the user named the output, and that it was not merely taken for the class scores.
+    """
+
+    onnx: bytes
+    outputs: tuple[str, ...]
+    chosen: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Network:
-    """The graph computes the scores; the model's outputs are the `head` applied to them.
+    """The graph computes the scores. The model's outputs are the `tensors`, each after its own head.
 
     `onnx` is the serialised model with its weights inside, and `output_name` the tensor in it that
     holds the outputs. `input_shapes` are those of one item, without a batch axis. `class_names`
     is empty where the model names no classes. A model with a fixed `batch` is fed that many copies
     of a point. `epsilon` is the relative precision of the coarsest type that the model computes in.
-    `joined` says that the outputs are several tensors end to end, and so are no class scores.
+    `rounding` is there only if that type is narrower than float32.
     """
 
     name: str
     graph: Graph = field(repr=False)
-    head: Head
+    tensors: tuple[Output, ...]
     dtype: np.dtype[Any]
     input_shapes: tuple[tuple[int, ...], ...]
     class_names: tuple[Label, ...]
@@ -48,15 +72,36 @@ class Network:
     feeds: tuple[Feed, ...]
     batch: int
     epsilon: float
-    joined: bool
+    source: Source | None = field(default=None, repr=False)
+    rounding: RoundedGraph | None = field(default=None, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker rebuilds the circuit faster than it would receive it."""
-        return {name: value for name, value in vars(self).items() if name != "circuit"}
+        return {name: value for name, value in vars(self).items() if name not in ("circuit", "ideal")}
 
     @cached_property
     def circuit(self) -> Circuit:
         return lower(self.graph)
+
+    @cached_property
+    def ideal(self) -> "Network":
+        """The scores alone, in real arithmetic. It has no file, so its witnesses are checked in float64."""
+        return replace(
+            self,
+            tensors=(Output("scores", slice(0, self.outputs), "identity"),),
+            dtype=np.dtype(np.float64),
+            onnx=b"",
+            epsilon=float(np.finfo(np.float32).eps),
+            source=None,
+            rounding=None,
+        )
+
+    @property
+    def head(self) -> Head | Literal["mixed"]:
+        """The head of the one output tensor. Several tensors are `mixed` unless none has a head."""
+        if len(self.tensors) > 1 and any(tensor.head != "identity" for tensor in self.tensors):
+            return "mixed"
+        return self.tensors[0].head
 
     @property
     def inputs(self) -> int:

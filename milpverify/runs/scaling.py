@@ -65,6 +65,7 @@ class ScalingOptions(TypedDict, total=False):
     workers: int | None
     scheduler: str | None
     out: FilePath | None
+    output: str | None
 
 
 def scaling(*models: Model, **options: Unpack[ScalingOptions]) -> "DataFrame":
@@ -139,7 +140,7 @@ class Scaling:
         if models:
             for name in {"widths", "depths", "input_size", "switching"} & set(options):
                 raise InputError(f"{flag(name)} shapes generated networks, so it cannot go with your own")
-            networks = _told_apart([load(model) for model in models])
+            networks = _told_apart([load(model, options.get("output")) for model in models])
         else:
             networks, options = _generated(options, seed), {"input_range": (0, 1), **options}
         self.studies = [self._plan(network, options, seed) for network in networks]

@@ -10,7 +10,7 @@ import numpy as np
 from milpverify.arrays import Floats
 from milpverify.attacks.heuristic import find_cheapest, find_violation
 from milpverify.attacks.polish import polish
-from milpverify.problem import Effort, Outcome, Problem, Settings
+from milpverify.problem import WITHIN_GAP, Effort, Outcome, Problem, Settings
 from milpverify.properties import Conjunction
 from milpverify.regions import Cost
 
@@ -39,8 +39,7 @@ class Incumbent:
     @property
     def target(self) -> float:
         """The cost up to which no violation must exist for the witness to be optimal. It never rises."""
-        # A little inside the gap, so that rounding cannot carry the reported bounds outside it.
-        return min(self.upper * max(0.0, 1 - 0.999 * self.settings.gap), self._ceiling)
+        return min(self.upper * max(0.0, 1 - WITHIN_GAP * self.settings.gap), self._ceiling)
 
     def retreat(self) -> bool:
         """Lower the target past a violation that is too slight to replay. False once that has gone far."""

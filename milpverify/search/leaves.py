@@ -42,7 +42,7 @@ def solve_relaxation(view: Relaxation, low: Floats, high: Floats, radii: Floats,
         if step @ step <= radii[2]:
             break
         if nearest is not None and nearest @ nearest <= radii[2] and min(radii[:2]) == inf:
-            return Relaxed(False, nearest)
+            return Relaxed(False, _inside_both(nearest, step, radii[2]))
     return Relaxed(False, step)
 
 
@@ -55,6 +55,18 @@ def solve_exactly(view: Relaxation, low: Floats, high: Floats, radii: Floats, de
     solution = solve(model, deadline, target=-CLEAR_MARGIN, cutoff=CLEAR_MARGIN)
     empty = solution.status in ("optimal", "stopped") and solution.bound > CLEAR_MARGIN
     return Relaxed(empty, None if solution.x is None else solution.x[: view.program.inputs])
+
+
+def _inside_both(nearest: Floats, deepest: Floats, square: float) -> Floats:
+    """A step that is strictly inside the goal and the L2 ball, so that rounding leaves it in both.
+
+    `nearest` is in the ball but only touches the goal, and `deepest` is far into the goal but outside the
+    ball. Norms are convex, so this share of the way uses at most half of the room that the ball has left.
+    """
+    near, far = np.linalg.norm(nearest), np.linalg.norm(deepest)
+    share = (np.sqrt(square) - near) / (far - near) / 2
+    inside: Floats = nearest + share * (deepest - nearest)
+    return inside
 
 
 def _nearest(view: Relaxation, low: Floats, high: Floats, deadline: float) -> Floats | None:

@@ -27,7 +27,9 @@ def run_batch(network: Network, points: Floats, tensor: str) -> Any:
 
 
 def run(network: Network, x: Floats) -> Floats:
-    """The model's outputs at one point, as onnxruntime computes them."""
+    """The model's outputs at one point, as onnxruntime computes them. An ideal network has only float64."""
+    if not network.onnx:
+        return network.circuit.forward(np.ravel(x))
     points = np.reshape(x, (1, network.inputs)).repeat(network.batch, axis=0)
     return np.asarray(run_batch(network, points, network.output_name)[0], np.float64)
 

@@ -103,6 +103,8 @@ def _batch_norm(call: Call) -> Variable:
     parameters = [finite(call.weights(k)) for k in range(1, 5)]
     gain, bias, mean, variance = (p.reshape(*p.shape, *[1] * (x.ndim - 1 - p.ndim)) for p in parameters)
     factor = finite(gain / np.sqrt(variance + call.get("epsilon", np.float32(1e-5))))
+    if call.tape.notes_rounding:  # The mean and the bias each round, although they may cancel.
+        return call.tape.round(x.scaled(1.0, -mean)).scaled(factor, bias)
     return x.scaled(factor, bias - factor * mean)
 
 

@@ -1,6 +1,7 @@
 """From a model to a checked network."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 from math import prod
 from operator import itemgetter
 from os import PathLike
@@ -13,13 +14,14 @@ from milpverify.formats.onnx.agreement import check_agreement
 from milpverify.formats.onnx.batches import first_item
 from milpverify.formats.onnx.files import read_model
 from milpverify.formats.onnx.limits import Refusal, check_shape
-from milpverify.formats.onnx.outputs import Scores, choose, expose
+from milpverify.formats.onnx.outputs import Choice, Scores, choose, expose, to_trace
 from milpverify.formats.onnx.protos import FLOAT_TYPES, dtype_of, pb
 from milpverify.formats.onnx.tape import Tape
 from milpverify.formats.onnx.tracing import Tracer
 from milpverify.formats.onnx.versions import stamp_for_runtime
+from milpverify.network.execution import RoundedGraph
 from milpverify.network.graph import Graph
-from milpverify.network.model import Feed, Network
+from milpverify.network.model import Feed, Network, Source
 
 # Messages quote the file, whose names and whose errors in onnxruntime can be of any length.
 _LONGEST_REASON = 500
@@ -28,45 +30,34 @@ _LONGEST_REASON = 500
 WHOLE_BATCH_CONNECTIONS = 4_000_000
 
 
-def load_network(source: str | PathLike[str] | bytes | pb.ModelProto) -> Network:
-    """Read an ONNX model, gzipped or not, and check our reading of it against onnxruntime."""
+def load_network(
+    source: str | PathLike[str] | bytes | pb.ModelProto,
+    output: str | None = None,
+    every: bool = False,
+    name: str | None = None,
+) -> Network:
+    """Read an ONNX model, gzipped or not, and check our reading of it against onnxruntime.
+
+    The network's outputs are the named `output`, or `every` float output, or else the class scores.
+    """
     given = Path(source) if isinstance(source, str | PathLike) else source
-    name = str(given) if isinstance(given, Path) else "the model"
+    name = name or (str(given) if isinstance(given, Path) else "the model")
     try:
-        return _load(read_model(given), name)
+        model = read_model(given)
+        return _Loader(model, name, _feeds(model.graph), Choice(output, every)).load()
     except Refusal as refusal:
         reason = "".join(c if c.isprintable() else " " for c in str(refusal)[:_LONGEST_REASON])
         raise InputError(f"{name}: {reason.strip()}") from refusal
 
 
-def _load(model: pb.ModelProto, name: str) -> Network:
-    graph = model.graph
-    constants = {tensor.name for tensor in graph.initializer} | {
-        t.values.name for t in graph.sparse_initializer
-    }
+def _feeds(graph: pb.GraphProto) -> tuple[Feed, ...]:
+    constants = {tensor.name for tensor in graph.initializer}
+    constants |= {tensor.values.name for tensor in graph.sparse_initializer}
     feeds = tuple(_feed(value) for value in graph.input if value.name not in constants)
     if not feeds:
         raise Refusal("it has no input")
     check_shape([sum(prod(feed.shape) for feed in feeds)])
-    leading = {feed.shape[0] if len(feed.shape) > 1 else 1 for feed in feeds}
-    batch = leading.pop() if len(leading) == 1 else 1
-    if batch > 1:
-        # The first axis may be a batch. Tracing all of it proves that its items do not mix. Where that
-        # is too dear, one item is traced, and the check against onnxruntime has to show it.
-        with suppress(Refusal):
-            tape, scores = _trace(model, feeds, batch)
-            if tape.connections * batch > WHOLE_BATCH_CONNECTIONS or len(scores.tensors) > 1:
-                return _checked(model, name, feeds, tape, tape.graph, scores, batch)
-    tape, scores = _trace(model, feeds, 1)
-    shape = scores.value.scores.shape
-    if batch > 1 and shape[:1] == (batch,) and len(scores.tensors) == 1:
-        first = [
-            np.arange(size) < size // batch for size in (*(prod(feed.shape) for feed in feeds), prod(shape))
-        ]
-        if item := first_item(tape.graph, np.concatenate(first[:-1]), first[-1]):
-            with suppress(Refusal):
-                return _checked(model, name, feeds, tape, item, scores, batch)
-    return _checked(model, name, feeds, tape, tape.graph, scores, 1)
+    return feeds
 
 
 def _feed(value: pb.ValueInfoProto) -> Feed:
@@ -86,54 +77,89 @@ def _feed(value: pb.ValueInfoProto) -> Feed:
     return Feed(value.name, shape, dtype_of(tensor.elem_type))
 
 
-def _trace(model: pb.ModelProto, feeds: tuple[Feed, ...], batch: int) -> tuple[Tape, Scores]:
-    """Trace the model with the first axis of each input divided by `batch`."""
-    sizes = [prod(feed.shape) // batch for feed in feeds]
-    tape, inputs = Tape(sum(sizes), batch), {}
-    for feed, size, stop in zip(feeds, sizes, np.cumsum(sizes), strict=True):
-        shape = (1, *feed.shape[1:]) if batch > 1 else feed.shape
-        inputs[feed.name] = tape.input.moved(itemgetter(slice(stop - size, stop))).reshape(*shape)
-        tape.computes_in(feed.dtype)
-    scores = choose(model, Tracer(model, tape).outputs(inputs))
-    if not scores.value.scores.size:
-        raise Refusal("its output is empty")
-    tape.label = scores.tensors[0], "Output"
-    tape.graph.output = tape.node(scores.value.scores)
-    return tape, scores
+@dataclass(frozen=True)
+class _Loader:
+    model: pb.ModelProto
+    name: str
+    feeds: tuple[Feed, ...]
+    choice: Choice
 
+    def load(self) -> Network:
+        feeds = self.feeds
+        leading = {feed.shape[0] if len(feed.shape) > 1 else 1 for feed in feeds}
+        batch = leading.pop() if len(leading) == 1 else 1
+        if batch > 1:
+            # The first axis may be a batch. Tracing all of it proves that its items do not mix. Where that
+            # is too dear, one item is traced, and the check against onnxruntime has to show it.
+            with suppress(Refusal):
+                tape, scores = self._trace(batch)
+                if tape.connections * batch > WHOLE_BATCH_CONNECTIONS or len(scores.tensors) > 1:
+                    return self._checked(tape, tape.graph, scores, batch)
+        tape, scores = self._trace(1, batch)
+        shape = scores.joined.shape
+        if batch > 1 and shape[:1] == (batch,) and len(scores.tensors) == 1:
+            sizes = (*(prod(feed.shape) for feed in feeds), prod(shape))
+            first = [np.arange(size) < size // batch for size in sizes]
+            if item := first_item(tape.graph, np.concatenate(first[:-1]), first[-1]):
+                with suppress(Refusal):
+                    return self._checked(tape, item, scores, batch)
+        return self._checked(tape, tape.graph, scores, 1)
 
-def _checked(
-    model: pb.ModelProto,
-    name: str,
-    feeds: tuple[Feed, ...],
-    tape: Tape,
-    graph: Graph,
-    scores: Scores,
-    batch: int,
-) -> Network:
-    value, outputs = scores.value, graph[graph.output].size
-    if value.classes and (value.classes != outputs or outputs == 1):
-        raise Refusal(
-            f"its head chooses among {value.classes} of its {outputs} outputs, not among two or more"
+    def _trace(self, batch: int, items: int = 1, notes_rounding: bool = False) -> tuple[Tape, Scores]:
+        """Trace the model with the first axis of each input divided by `batch`, which leaves `items`."""
+        sizes = [prod(feed.shape) // batch for feed in self.feeds]
+        tape, inputs = Tape(sum(sizes), batch, notes_rounding), {}
+        for feed, size, stop in zip(self.feeds, sizes, np.cumsum(sizes), strict=True):
+            shape = (1, *feed.shape[1:]) if batch > 1 else feed.shape
+            inputs[feed.name] = tape.input.moved(itemgetter(slice(stop - size, stop))).reshape(*shape)
+            tape.computes_in(feed.dtype)
+        names = to_trace(self.model, self.choice)
+        values = Tracer(self.model, tape).outputs(inputs, names)
+        scores = choose(self.model, dict(zip(names, values, strict=True)), self.choice, items)
+        if not all(value.scores.size for value in scores.tensors.values()):
+            raise Refusal("its output is empty")
+        tape.label = next(iter(scores.tensors)), "Output"
+        tape.graph.output = tape.node(scores.joined)
+        return tape, scores
+
+    def _checked(self, tape: Tape, graph: Graph, scores: Scores, batch: int) -> Network:
+        replayed = pb.ModelProto()
+        replayed.CopyFrom(self.model)
+        stamp_for_runtime(replayed)
+        output_name = expose(replayed, scores, batch)
+        shapes, outputs = [feed.shape for feed in self.feeds], graph[graph.output].size
+        source = None
+        if len(self.model.graph.output) > 1:
+            source = Source(self.model.SerializeToString(), scores.others, self.choice.name is not None)
+        network = Network(
+            name=self.name,
+            graph=graph,
+            tensors=scores.outputs(outputs),
+            dtype=min((feed.dtype for feed in self.feeds), key=lambda dtype: dtype.itemsize),
+            input_shapes=tuple(
+                shape[1:] if len(shape) > 1 and shape[0] == batch else shape for shape in shapes
+            ),
+            class_names=scores.names,
+            onnx=replayed.SerializeToString(),
+            output_name=output_name,
+            feeds=self.feeds,
+            batch=batch,
+            epsilon=float(tape.precision.eps),
+            source=source,
+            rounding=self._rounding(tape, scores, batch, outputs) if tape.precision.bits < 32 else None,
         )
-    replayed = pb.ModelProto()
-    replayed.CopyFrom(model)
-    stamp_for_runtime(replayed)
-    output_name = expose(replayed, scores, batch)
-    shapes = [feed.shape for feed in feeds]
-    network = Network(
-        name=name,
-        graph=graph,
-        head="sigmoid" if value.head == "sigmoid_pair" and outputs != 2 else value.head,
-        dtype=min((feed.dtype for feed in feeds), key=lambda dtype: dtype.itemsize),
-        input_shapes=tuple(shape[1:] if len(shape) > 1 and shape[0] == batch else shape for shape in shapes),
-        class_names=scores.names,
-        onnx=replayed.SerializeToString(),
-        output_name=output_name,
-        feeds=feeds,
-        batch=batch,
-        epsilon=float(tape.precision.eps),
-        joined=len(scores.tensors) > 1,
-    )
-    check_agreement(network, scores.label)
-    return network
+        check_agreement(network, scores.label)
+        return network
+
+    def _rounding(self, plain: Tape, scores: Scores, batch: int, outputs: int) -> RoundedGraph:
+        """Trace the model again as `plain` did, but with every result that it rounds as a node."""
+        items = batch // plain.batch
+        sizes = [prod(feed.shape) // batch for feed in self.feeds]
+        blocks = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+        inputs = np.concatenate([np.tile(block, items) for block in blocks])
+        # Rounding can make the branches of a Where miss each other, and the model is then refused here.
+        with suppress(Refusal):
+            tape, again = self._trace(plain.batch, items, notes_rounding=True)
+            if list(again.tensors) == list(scores.tensors):
+                return RoundedGraph(tape.graph, frozenset(tape.rounded), inputs, outputs)
+        return RoundedGraph(None, frozenset(), inputs, outputs)

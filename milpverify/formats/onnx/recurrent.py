@@ -49,7 +49,8 @@ def _rnn(call: Call) -> tuple[Any, Any]:
         state, outputs, weights = take(start, k, 0), {}, np.hstack([w[k], r[k]]).T
         for t in range(steps)[:: -1 if k or call.get("direction") == "reverse" else 1]:
             z = call.tape.dense(concatenate([take(x, t, 0), state], 1), weights, bias[k])
-            new = activate(clip(call.tape, z, -call.get("clip", np.inf), call.get("clip", np.inf)))
+            z = clip(call.tape, call.tape.round(z), -call.get("clip", np.inf), call.get("clip", np.inf))
+            new = call.tape.round(activate(z))
             running = (t < lengths)[:, None]
             state = rearrange(partial(np.where, running), new, state)
             outputs[t] = new.scaled(running.astype(float))

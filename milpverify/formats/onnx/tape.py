@@ -115,9 +115,12 @@ class Tape:
     """Adds nodes to a graph under the name and kind in `label`.
 
     With a `batch` above 1, the tensors hold one item of a model that was exported for that many.
+    A tape that `notes_rounding` gives each operator's result a node, and lists those nodes in `rounded`.
     """
 
-    def __init__(self, inputs: int, batch: int = 1) -> None:
+    def __init__(self, inputs: int, batch: int = 1, notes_rounding: bool = False) -> None:
+        self.notes_rounding = notes_rounding
+        self.rounded: set[int] = set()
         self.graph, self.batch = Graph(inputs), batch
         self.label = "", ""
         self.precision = np.finfo(np.float64)
@@ -128,6 +131,15 @@ class Tape:
     def computes_in(self, dtype: Any) -> None:
         """Note a floating-point type of the model. `precision` is the coarsest so far."""
         self.precision = max(self.precision, np.finfo(dtype), key=lambda info: float(info.eps))
+
+    def round(self, x: Variable) -> Variable:
+        """Note that the model rounds this tensor to its type."""
+        if not self.notes_rounding or not x.size:
+            return x
+        sources, selection = self._selection(x.reshape(-1))
+        node = self.graph.affine(sources, selection, finite(x.shift).ravel(), *self.label)
+        self.rounded.add(node)
+        return self._register(node).reshape(*x.shape)
 
     def affine(self, matrix: Floats | Sparse, x: Variable, bias: Array | float = 0.0) -> Variable:
         """matrix @ x + bias, on flat tensors."""

@@ -19,6 +19,12 @@ from milpverify.formats.onnx.tape import Tape, Variable, stack
 
 Values: TypeAlias = MutableMapping[str, Any]
 
+EXACT = {
+    "Abs", "Concat", "Flatten", "Gather", "Identity", "MaxPool", "Neg", "Pad", "Relu", "Reshape", "Slice",
+    "Squeeze", "Transpose", "Unsqueeze",
+}  # fmt: skip
+"""Common operators whose results are not rounded. To count any other as rounded is safe."""
+
 
 class NodeRefusal(Refusal):
     """A refusal that already names its node."""
@@ -74,19 +80,21 @@ class Tracer:
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.nodes = self.values = 0
 
-    def outputs(self, inputs: Values) -> list[Any]:
-        """The value of each of the model's outputs."""
+    def outputs(self, inputs: Values, names: Sequence[str] | None = None) -> list[Any]:
+        """The value of each of these outputs of the model, or of all."""
         with np.errstate(all="ignore"):  # The tape refuses what is not finite.
-            return self._graph(self.model.graph, inputs, _Scope(_opsets(self.model.opset_import)))
+            return self._graph(self.model.graph, inputs, _Scope(_opsets(self.model.opset_import)), names)
 
-    def _graph(self, graph: pb.GraphProto, values: Values, scope: _Scope) -> list[Any]:
+    def _graph(
+        self, graph: pb.GraphProto, values: Values, scope: _Scope, names: Sequence[str] | None = None
+    ) -> list[Any]:
         for tensor in (*graph.initializer, *graph.sparse_initializer):
             name = getattr(tensor, "values", tensor).name
             try:
                 values[name] = to_array(tensor)
             except (ValueError, TypeError, KeyError, IndexError):
                 raise Refusal(f"its weights {name!r} are damaged") from None
-        return self._run(graph.node, [value.name for value in graph.output], values, scope)
+        return self._run(graph.node, names or [value.name for value in graph.output], values, scope)
 
     def _run(
         self, nodes: Sequence[pb.NodeProto], outputs: Sequence[str], values: Values, scope: _Scope
@@ -140,7 +148,10 @@ class Tracer:
         known = OPERATORS.get((node.domain, call.kind))
         constant = all(value is None or isinstance(value, np.ndarray) for value in inputs)
         if known and (known.folds or not constant):
-            return known.handler(call)
+            result = known.handler(call)
+            return (
+                result if call.kind in EXACT or not isinstance(result, Variable) else self.tape.round(result)
+            )
         if constant and node.domain in ("", ML):
             return evaluate(call, inputs)
         raise Refusal("it is not supported; only piecewise-linear operators are")

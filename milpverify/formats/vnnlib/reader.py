@@ -73,6 +73,7 @@ def parse_property(text: str, network: Network, name: str = "property") -> Prope
                         raise Malformed(f"version {shown(version)} is not supported", command.line)
                 case other if other not in _WITHOUT_EFFECT:
                     raise Malformed(f"expected a declaration or assert, not {shown(other)}", command.line)
+        variables.check_outputs(network)
     except Malformed as fault:
         raise InputError(f"{name}: {fault}") from None
     if not asserted:

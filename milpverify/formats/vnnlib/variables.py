@@ -36,6 +36,7 @@ class Variables:
         self.network_name: str | None = None
         self.tensors: dict[str, Tensor] = {}
         self._declared: dict[str, int] = {}
+        self._named_outputs: set[int] = set()
 
     def index(self, word: str, line: int) -> int:
         if word in self._declared:
@@ -63,6 +64,11 @@ class Variables:
         if sort.lower() != "real":
             raise Malformed(f"{shown(name)} is {shown(sort)}; only Real is supported", command.line)
         self._declared[name] = self._flat(name, command.line)
+
+    def check_outputs(self, network: Network) -> None:
+        """A property that names only some of several tensors' values could mean any of those tensors."""
+        if len(network.tensors) > 1 and 0 < len(self._named_outputs) < self.outputs:
+            raise Malformed(_other_outputs(str(len(self._named_outputs)), network))
 
     def declare_network(self, command: Expression, network: Network) -> None:
         """VNN-LIB 2.0: the model's inputs in order, then its outputs."""
@@ -93,10 +99,9 @@ class Variables:
                 raise Malformed(f"{shown(tensor.name)} has the shape {shapes}", tensor.line)
         # A classifier may also put out its label, on which there can be no linear condition.
         outputs = [tensor for tensor in outputs if not re.match("u?int|bool|string", tensor.element_type)]
-        if (size := sum(tensor.size for tensor in outputs)) != self.outputs:
-            raise Malformed(
-                f"{size} outputs are declared, but {network.name} has {self.outputs}", command.line
-            )
+        declared, actual = ([tensor.size for tensor in each] for each in (outputs, network.tensors))
+        if sum(declared) != self.outputs or (declared != actual and min(len(declared), len(actual)) > 1):
+            raise Malformed(_other_outputs(" + ".join(map(str, declared or [0])), network), command.line)
         start = 0
         for tensor in inputs + outputs:
             if tensor.element_type.lower() not in ("real", network.dtype.name):
@@ -114,6 +119,8 @@ class Variables:
         start, count, kind = (0, self.inputs, "in") if match[1] == "X" else (self.inputs, self.outputs, "out")
         if int(match[2]) >= count:
             raise Malformed(f"there is no {word}: the network has {count} {kind}puts", line)
+        if match[1] == "Y":
+            self._named_outputs.add(int(match[2]))
         return start + int(match[2])
 
     def _element(self, word: str, line: int) -> int:
@@ -129,6 +136,16 @@ class Variables:
         for index, length in zip(place, tensor.shape, strict=True):
             offset = offset * length + index
         return tensor.start + offset
+
+
+def _other_outputs(declared: str, network: Network) -> str:
+    if len(network.tensors) == 1:
+        return f"{declared} outputs are declared, but {network.name} has {network.outputs}"
+    tensors = ", ".join(f"{tensor.size} in {shown(tensor.name)}" for tensor in network.tensors)
+    return (
+        f"{declared} outputs are declared, but {network.name} has {tensors}: "
+        "declare all of them in that order, or choose one tensor with --output"
+    )
 
 
 def _tensor(part: Expression) -> Tensor:

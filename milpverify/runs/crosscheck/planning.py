@@ -100,7 +100,7 @@ def plan_crosscheck(model: Model, subject: Any, labels: Labels, options: Mapping
     if labels is not None:
         raise InputError("--labels applies only to claims about samples, with --minimize")
     for name in QueryOptions.__annotations__:
-        if options.get(name) not in (None, False):
+        if name != "output" and options.get(name) not in (None, False):
             raise InputError(f"{flag(name)} applies only to claims about samples, with --minimize")
     asked = questions(model, subject, options)
     if "tool" in options:
@@ -157,7 +157,8 @@ def _outputs(question: Question, claims: Sequence[Claim], options: Mapping[str, 
 
 
 def _distances(model: Model, data: Data, labels: Labels, options: Mapping[str, Any]) -> Crosscheck:
-    network, cost, path = load(model), str(options["minimize"]), Path(options["claims"])
+    network = load(model, options.get("output"))
+    cost, path = str(options["minimize"]), Path(options["claims"])
     study = plan(network, data, labels, cost, options)
     claims, skipped = read_distances(path, len(study.points), study.rows.tolist(), network.name, cost)
     rows = set(study.rows.tolist())

@@ -15,9 +15,10 @@ from milpverify.contours.intervals import Interval
 from milpverify.contours.lifting import Lift
 from milpverify.errors import InputError
 from milpverify.network.model import Network
-from milpverify.problem import TIMED_OUT, Outcome, Problem, Settings
+from milpverify.problem import SEARCH_SHARE, TIMED_OUT, Outcome, Problem, Settings
 from milpverify.properties import Goal
 from milpverify.regions import COSTS
+from milpverify.search.deformed.clearing import cleared
 from milpverify.search.deformed.costs import Objective, ParameterCost, StepCost
 from milpverify.search.deformed.curve import is_traceable, legs
 from milpverify.search.deformed.horizon import holds_beyond
@@ -78,11 +79,11 @@ def minimize_deformed(
         return _split(question, StepCost(question, cost, weights), settings)
     objective = ParameterCost(question, cost)
     if settings.method != "exact":
-        from milpverify.search.solve import minimize
+        from milpverify.search.clearing import minimize_clearly
 
         linear = _costed(question, cost, f"--method {settings.method}")
         norm = COSTS["l2" if len(region.free) > 1 else "linf"]
-        return linear.restate(minimize(linear.problem, norm, _restating(linear, settings)))
+        return linear.restate(minimize_clearly(linear.problem, norm, _restating(linear, settings)))
     traceable = is_traceable(region) and tuple(region.free) == DEFORMATION_COSTS[cost]
     if traceable and (outcome := Tracer(question, settings).minimize(objective)).reason != BLURRED:
         return outcome
@@ -133,12 +134,17 @@ def _restating(linear: Linear, settings: Settings) -> Settings:
 
 
 def _decide_linear(linear: Linear, settings: Settings) -> Outcome:
-    from milpverify.search.solve import decide
+    from milpverify.search.clearing import decide_clearly
 
-    return linear.restate(decide(linear.problem, _restating(linear, settings)))
+    return linear.restate(decide_clearly(linear.problem, _restating(linear, settings)))
 
 
 def _split(question: Question, objective: Objective, settings: Settings) -> Outcome:
+    outcome = _split_outwards(question, objective, replace(settings, gap=SEARCH_SHARE * settings.gap))
+    return cleared(question, objective, outcome, settings.gap)
+
+
+def _split_outwards(question: Question, objective: Objective, settings: Settings) -> Outcome:
     """Minimise over ever larger parts of an unlimited range, so that cells near the identity stay small."""
     from milpverify.search.deformed.split import Splitter
 

@@ -19,8 +19,9 @@ from milpverify.search.deformed.tail import last_change
 BLURRED = "the allowance for rounding grows too large in this network"
 # Above this share of the outputs, the allowance and not the model's type is what hides the answer.
 BLUR = 1e-7
-# Steps past a boundary, as shares of the gap, tried before they start to double.
-NUDGES = (1 / 64, 1 / 8, 1 / 2, 7 / 8)
+# Steps past a boundary, as shares of the gap, tried before they start to double. The first buys the
+# witness its margin.
+NUDGES = (1 / 2, 7 / 8)
 
 
 class Suspect(NamedTuple):

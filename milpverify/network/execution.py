@@ -1,0 +1,138 @@
+"""How far the scores of a float16 model, as a runtime computes them, can be from the real ones.
+
+This is a forward error bound over a box of inputs. It holds if each operator's result is rounded to
+float16, if sums run in any order in float32 or wider, and if a runtime folds a rescaling, such as a batch
+normalisation, into the weights before it.
+"""
+
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from milpverify.arrays import Floats, Ints
+from milpverify.network.graph import Affine, Graph, Max, Relu
+
+HALF_ROUNDOFF = 2.0**-11
+"""The largest relative error of rounding to float16."""
+
+HALF_UNDERFLOW = 2.0**-25
+"""The largest absolute error of rounding to float16 below its least normal number."""
+
+HALF_LARGEST = 65504.0
+
+SINGLE_ROUNDOFF = 2.0**-24
+
+# Folding a batch normalisation into weights and a bias takes up to this many float16 operations.
+FOLDING_STEPS = 6
+
+# Covers products of two errors, and the float64 rounding of this bound itself.
+SECOND_ORDER = 1 + 2.0**-6
+
+
+class Enclosure(NamedTuple):
+    """Real values lie in [low, high], and computed ones are within `error` of them."""
+
+    low: Floats
+    high: Floats
+    error: Floats
+
+    @property
+    def size(self) -> Floats:
+        """A bound on the absolute computed values."""
+        size: Floats = np.maximum(-self.low, self.high) + self.error
+        return size
+
+
+class Terms(NamedTuple):
+    """The sum behind each value: the total size of its terms, and of what its weights multiply."""
+
+    size: Floats
+    reads: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class RoundedGraph:
+    """The model with nothing multiplied out, in which the `rounded` nodes are the operators' results.
+
+    The graph may be that of a whole batch, so its input k is the network's input `inputs[k]`. There is no
+    graph if the model cannot be written in this form, and then no error is bounded.
+    """
+
+    graph: Graph | None
+    rounded: frozenset[int]
+    inputs: Ints
+    outputs: int
+
+    def enclose(self, low: Floats, high: Floats) -> Enclosure:
+        """The scores over a box of real inputs, which are first rounded too. An error may be infinite."""
+        if self.graph is None:
+            return Enclosure(*np.outer([-inf, inf, inf], np.ones(self.outputs)))
+        with np.errstate(all="ignore"):
+            values = {0: _rounded_inputs(low[self.inputs], high[self.inputs])}
+            terms = {0: Terms(values[0].size, values[0].size + 1)}
+            for index, node in self.graph.live():
+                if not node.sources:
+                    continue
+                x = Enclosure(*np.hstack([values[source] for source in node.sources]))
+                if not isinstance(node.operation, Affine):
+                    assert isinstance(node.operation, Relu | Max)
+                    values[index] = _largest(node.operation, x)
+                    terms[index] = Terms(values[index].size, values[index].size + 1)
+                elif index in self.rounded:
+                    summed = Terms(*np.hstack([terms[source] for source in node.sources]))
+                    values[index], terms[index] = _result(node.operation, x, summed)
+                else:
+                    values[index], terms[index] = _sum(node.operation, x)
+            low, high, error = (side[: self.outputs] for side in values[self.graph.output])
+        known = np.isfinite(high - low + error)
+        return Enclosure(np.where(known, low, -inf), np.where(known, high, inf), np.where(known, error, inf))
+
+
+def _rounded_inputs(low: Floats, high: Floats) -> Enclosure:
+    size = np.maximum(-low, high)
+    error = np.where(low == high, abs(low.astype(np.float16) - low), HALF_ROUNDOFF * size + HALF_UNDERFLOW)
+    return Enclosure(low, high, np.where(size <= HALF_LARGEST, error, inf))
+
+
+def _exact(operation: Affine, x: Enclosure) -> Enclosure:
+    """An affine map that adds no error of its own."""
+    magnitudes = abs(operation.weights)
+    middle, radius = operation.weights @ (x.low / 2 + x.high / 2), magnitudes @ (x.high / 2 - x.low / 2)
+    return Enclosure(middle + operation.bias - radius, middle + operation.bias + radius, magnitudes @ x.error)
+
+
+def _sum(operation: Affine, x: Enclosure) -> tuple[Enclosure, Terms]:
+    """A sum within an operator.
+
+    n terms in float32 err by n * SINGLE_ROUNDOFF * terms. One float16 rounding of each term covers
+    weights that the model itself computes, and partial results that a runtime stores.
+    """
+    y, terms = _exact(operation, x), abs(operation.weights) @ x.size + abs(operation.bias)
+    share = (len(x.low) + 2) * SINGLE_ROUNDOFF
+    own = (HALF_ROUNDOFF + np.expm1(share)) * terms
+    reads = (operation.weights != 0) @ x.size + 1
+    return y._replace(error=y.error + SECOND_ORDER * own), Terms(terms, reads)
+
+
+def _result(operation: Affine, x: Enclosure, summed: Terms) -> tuple[Enclosure, Terms]:
+    """An operator's result, scale * x + shift, rounded.
+
+    A runtime may fold the scale into the weights of the sum behind x, which rounds each of them again.
+    """
+    y, magnitudes = _exact(operation, x), abs(operation.weights)
+    terms = Terms(magnitudes @ summed.size + abs(operation.bias), (magnitudes != 0) @ summed.reads)
+    rescaled = ~np.isin(magnitudes @ np.ones(len(x.low)), (0, 1))
+    folding = rescaled * FOLDING_STEPS * (HALF_ROUNDOFF * terms.size + HALF_UNDERFLOW * terms.reads)
+    own = HALF_ROUNDOFF * (y.size + abs(operation.bias)) + folding + HALF_UNDERFLOW
+    y = y._replace(error=y.error + SECOND_ORDER * own)
+    return y._replace(error=np.where(y.size <= HALF_LARGEST, y.error, inf)), terms
+
+
+def _largest(operation: Relu | Max, x: Enclosure) -> Enclosure:
+    """A maximum rounds nothing, and errs by no more than the worst of its operands."""
+    if isinstance(operation, Relu):
+        error = np.minimum(x.error, np.maximum(x.high + x.error, 0))
+        return Enclosure(np.maximum(x.low, 0), np.maximum(x.high, 0), error)
+    return Enclosure(*(np.append(side, -inf)[operation.windows].max(axis=1) for side in x))

@@ -1,0 +1,115 @@
+"""Witnesses that clear the boundary. A search ends on it, where another runtime may round the other way."""
+
+import time
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+
+from milpverify.arrays import Floats
+from milpverify.attacks.classic import ATTACKS
+from milpverify.attacks.deepening import Deepening
+from milpverify.attacks.depth import deeper, is_tie, noise
+from milpverify.problem import GRAINS, SEARCH_SHARE, WITHIN_GAP, Outcome, Problem, Settings
+from milpverify.regions import Cost, Region
+from milpverify.search.solve import decide, minimize
+
+# A witness that costs nothing to move is left alone once it is this many times as deep as the noise.
+COMFORTABLE = 100
+# A search past a tie looks for points that are this many times as deep as the noise.
+PAST_TIE = 2
+# Seconds that linear programs may take past the deadline, and the least that a search past a tie is given.
+OVERTIME, TIE_SECONDS = 0.1, 1.0
+
+
+def decide_clearly(problem: Problem, settings: Settings) -> Outcome:
+    """`decide`, with a witness that is no tie if one is found in the region."""
+    began, outcome = time.monotonic(), decide(problem, settings)
+    if outcome.witness is None:
+        return outcome
+    witness = deepened(problem, None, outcome.witness, inf, settings)
+    return replace(outcome, witness=_past_tie(problem, None, witness, inf, settings, began))
+
+
+def minimize_clearly(problem: Problem, cost: Cost, settings: Settings) -> Outcome:
+    """`minimize` to half of the gap, with the other half spent on the witness's margin."""
+    began, gap = time.monotonic(), settings.gap
+    outcome = minimize(problem, cost, replace(settings, gap=SEARCH_SHARE * gap))
+    witness, upper = outcome.witness, outcome.upper
+    if witness is None or upper == 0:
+        return outcome
+    closed = outcome.proved or problem.closed(cost, gap, outcome)
+    paid = float(Cost(cost.count, None).of(problem.region, witness))
+    budget = upper / (1 - (1 - SEARCH_SHARE) * gap) if upper > paid else upper
+    if closed:
+        budget = max(upper, min(budget, outcome.lower / (1 - WITHIN_GAP * gap)))
+    witness = deepened(problem, cost, witness, budget, settings)
+    if _is_tie(problem, witness):
+        # So close to the sample, the gap is finer than the model's type. A few roundings count as closed too.
+        rounding = WITHIN_GAP * GRAINS * problem.grain(cost, witness)
+        budget = max(budget, (outcome.lower if closed else upper) + rounding)
+        witness = deepened(problem, cost, witness, budget, settings)
+        witness = _past_tie(problem, cost, witness, budget, settings, began)
+    upper = float(cost.of(problem.region, witness))
+    cleared = replace(outcome, witness=witness, upper=upper)
+    if not closed:
+        return cleared
+    return replace(cleared if problem.closed(cost, gap, cleared) else outcome, proved=True, reason="")
+
+
+def _is_tie(problem: Problem, witness: Floats) -> bool:
+    return is_tie(problem.circuit, problem.goal, problem.epsilon, witness)
+
+
+def deepened(
+    problem: Problem, cost: Cost | None, witness: Floats, budget: float, settings: Settings
+) -> Floats:
+    if np.array_equal(witness, problem.region.centre) and not _is_tie(problem, witness):
+        return witness
+    deepening = Deepening(problem, cost, witness, budget)
+    if deepening.wanted == inf:
+        scores = problem.circuit.forward(witness)
+        deepening.wanted = COMFORTABLE * noise(problem.circuit, problem.epsilon, witness, scores)
+    if not deepening.is_done:
+        deepening.lengthen()
+    if not deepening.is_done and settings.method not in ATTACKS:  # A classic attack is never polished.
+        deepening.solve(max(settings.deadline, time.monotonic() + OVERTIME))
+    return deepening.witness
+
+
+def _past_tie(
+    problem: Problem, cost: Cost | None, witness: Floats, budget: float, settings: Settings, began: float
+) -> Floats:
+    """Search all that the budget allows for a witness that is no tie, for as long again as the search took.
+
+    A tie may lie on a plateau, or on inputs that can go no further, while a clear violation lies elsewhere.
+    """
+    if settings.method not in ("exact", "milp") or not _is_tie(problem, witness):
+        return witness
+    circuit, now = problem.circuit, time.monotonic()
+    # Where every score is 0 there is no noise to go by, and the sample's own scores set the scale.
+    scale = max(
+        noise(circuit, problem.epsilon, x, circuit.forward(x)) for x in (witness, problem.region.centre)
+    )
+    region = problem.region
+    if cost:
+        region = _affordable(region, cost, witness, budget - problem.grain(cost, witness))
+
+    def accept(candidate: Floats) -> Floats | None:
+        found = problem.accept(candidate)
+        if found is None or _is_tie(problem, found) or (cost and cost.of(region, found) > budget):
+            return None
+        return found
+
+    goal = tuple(deeper(conjunction, PAST_TIE * scale) for conjunction in problem.goal)
+    deadline = min(settings.deadline, now + max(now - began, TIE_SECONDS))
+    clear = replace(problem, region=region, goal=goal, accept=accept)
+    found = decide(clear, Settings(deadline=deadline, threads=settings.threads)).witness
+    return witness if found is None else found
+
+
+def _affordable(region: Region, cost: Cost, witness: Floats, budget: float) -> Region:
+    """The points within the budget that change no more inputs than the witness."""
+    paid = float(Cost(cost.count, None).of(region, witness))
+    region = region.within("l0", paid) if cost.count else region
+    return region.within(cost.norm, max(budget - paid, 0.0)) if cost.norm else region
