@@ -12,6 +12,9 @@ from numba.core import config
 
 from milpverify import compiling, folders, kernel_cache
 from milpverify.cli import COMPILING
+from milpverify.runs.execute import execute
+from tests import toy_jobs
+from tests.test_runs_cluster import cluster  # noqa: F401
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -232,3 +235,16 @@ def test_only_the_command_line_tells_of_compiling_and_only_once(toy, tmp_path):
     assert errors("first", "inspect", "any.onnx") == f"milpverify: {COMPILING}\n"
     assert errors("first", "inspect", "any.onnx") == ""
     assert errors("second") == ""
+
+
+class Compiling(toy_jobs.Toy):
+    def _compile(self, argument, settings):
+        compiling.announce()
+        toy_jobs.wait_until(Path(argument).exists)
+
+
+def test_the_news_of_compiling_comes_back_from_a_cluster(cluster, tmp_path):  # noqa: F811
+    heard = tmp_path / "heard"
+    with compiling.listening(heard.touch):
+        (result,) = execute(Compiling(), [(0, "compile", str(heard))], scheduler=cluster.address)
+    assert heard.exists() and result["status"] == "optimal"
