@@ -248,15 +248,15 @@ def test_a_time_out_keeps_the_radius_that_was_proved(monkeypatch):
     assert 3 / 7 / milp.GROWTH <= outcome.lower <= 3 / 7
 
 
-def test_the_known_cases(shared):
-    with open(shared / "cases" / "expected.csv") as file:
+def test_the_known_cases(cases):
+    with open(cases / "expected.csv") as file:
         rows = [row for row in csv.DictReader(file) if row["expected"] != "error"]
     verdicts = {}
     for row in rows:
-        network = load_network(shared / "cases" / row["onnx"])
-        cases = read_property(shared / "cases" / row["vnnlib"], network).cases()
+        network = load_network(cases / row["onnx"])
+        boxes = read_property(cases / row["vnnlib"], network).cases()
         outcomes = [
-            decide_milp(make_problem(network, Region.box(c.low, c.high), c.goal), SETTINGS) for c in cases
+            decide_milp(make_problem(network, Region.box(c.low, c.high), c.goal), SETTINGS) for c in boxes
         ]
         found, proved = (
             any(each.witness is not None for each in outcomes),

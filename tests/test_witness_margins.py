@@ -130,3 +130,14 @@ def test_a_violation_inside_two_balls_is_found():
     sample, options = np.load(FAULTS / "l2_linf.npy"), {"l2": 0.0629, "linf": 0.015, "target": 1}
     result = milpverify.certify(FAULTS / "l2_linf.onnx", sample.ravel(), **options)
     assert (result.status, result.witness_label, result.note) == ("violated", 1, None)
+
+
+@pytest.mark.parametrize("seed", [19, 29, 85])
+@pytest.mark.parametrize("attacks", [True, False])
+def test_a_violation_inside_an_l1_and_an_l2_ball_is_found(seed, attacks):
+    network = milpverify.load(random_mlp(seed, [36, 10, 8, 3]))
+    x = np.random.default_rng(seed).normal(size=36).astype(np.float32)
+    l1 = 0.9 * np.abs(milpverify.attack(network, x, minimize="l2", method="heuristic").witness - x).sum()
+    planted = milpverify.attack(network, x, minimize="l2", l1=l1, method="heuristic")
+    result = milpverify.certify(network, x, l1=l1, l2=1.001 * planted.upper, attacks=attacks)
+    assert result.status == "violated"

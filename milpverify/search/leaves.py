@@ -12,6 +12,7 @@ from milpverify.encodings.relaxation import WIDEN, encode_cell
 from milpverify.solvers.model import proves_infeasible, safe_bound
 
 CUTS = 30  # tangents to an L2 ball; more than one is needed only where it meets another ball
+DEPTHS = 0.5 ** np.arange(1, 12, 2)  # shares of the deepest margin at which a step inside that ball is sought
 
 
 class Relaxed(NamedTuple):
@@ -26,7 +27,7 @@ def solve_relaxation(view: Relaxation, low: Floats, high: Floats, radii: Floats,
 
     model, inputs = encode_cell(view, low, high, radii), view.program.inputs
     solver = Solver(model, primal_feasibility_tolerance=1e-9, dual_feasibility_tolerance=1e-9)
-    step = nearest = _nearest(view, low, high, deadline) if radii[2] < inf else None
+    step = nearest = _nearest(view, low, high, radii[1], 0.0, deadline) if radii[2] < inf else None
     for _ in range(CUTS):
         if step is not None and step.any():
             normal = step / np.linalg.norm(step)
@@ -41,8 +42,11 @@ def solve_relaxation(view: Relaxation, low: Floats, high: Floats, radii: Floats,
         step = solution.x[:inputs]
         if step @ step <= radii[2]:
             break
-        if nearest is not None and nearest @ nearest <= radii[2] and min(radii[:2]) == inf:
-            return Relaxed(False, _inside_both(nearest, step, radii[2]))
+        if nearest is not None and nearest @ nearest <= radii[2] and np.count_nonzero(nearest) <= radii[0]:
+            # The nearest step only touches the goal. The tangent's optimum says how much deeper one can be.
+            depths = -solution.objective * DEPTHS
+            deeper = (_nearest(view, low, high, radii[1], depth, deadline) for depth in depths)
+            return Relaxed(False, next((d for d in deeper if d is not None and d @ d <= radii[2]), nearest))
     return Relaxed(False, step)
 
 
@@ -57,30 +61,30 @@ def solve_exactly(view: Relaxation, low: Floats, high: Floats, radii: Floats, de
     return Relaxed(empty, None if solution.x is None else solution.x[: view.program.inputs])
 
 
-def _inside_both(nearest: Floats, deepest: Floats, square: float) -> Floats:
-    """A step that is strictly inside the goal and the L2 ball, so that rounding leaves it in both.
+def _nearest(
+    view: Relaxation, low: Floats, high: Floats, l1: float, depth: float, deadline: float
+) -> Floats | None:
+    """The shortest step whose margins are at most -depth, in a cell with no unstable ReLU.
 
-    `nearest` is in the ball but only touches the goal, and `deepest` is far into the goal but outside the
-    ball. Norms are convex, so this share of the way uses at most half of the room that the ball has left.
+    An L2 ball that misses the cell is cut there.
     """
-    near, far = np.linalg.norm(nearest), np.linalg.norm(deepest)
-    share = (np.sqrt(square) - near) / (far - near) / 2
-    inside: Floats = nearest + share * (deepest - nearest)
-    return inside
-
-
-def _nearest(view: Relaxation, low: Floats, high: Floats, deadline: float) -> Floats | None:
-    """The shortest step in a cell with no unstable ReLU. A ball that misses the cell is cut there."""
     program, inputs = view.program, view.program.inputs
     matrix = view.matrix(high)
     affine = np.eye(view.size, inputs + 1)
     affine[inputs:, inputs] = program.bias[inputs:]
     for first, last in zip(program.layers[1:-1], program.layers[2:], strict=True):
         affine[first:last] += matrix[first - inputs : last - inputs] @ affine
+    affine[-program.outputs :, inputs] += depth
     walls = np.flatnonzero(program.relu | (np.arange(view.size) >= view.size - program.outputs))
     rows = affine[walls] * np.where(program.relu[walls] & (high[walls] > 0), -1, 1)[:, None]
     rows /= np.linalg.norm(rows[:, :inputs], axis=1, keepdims=True) + 1e-100
-    found = least_distance(
-        rows[:, :inputs], -rows[:, inputs].clip(-1e6), low[:inputs], high[:inputs], deadline
-    )
-    return None if found is None else found[0]
+    matrix, limits, low, high = rows[:, :inputs], -rows[:, inputs].clip(-1e6), low[:inputs], high[:inputs]
+    if l1 == inf:
+        found = least_distance(matrix, limits, low, high, deadline)
+        return None if found is None else found[0]
+    # With step = rise - fall the L1 ball is one row, and the shortest solution never has both positive.
+    length = np.sqrt(2 * inputs)
+    matrix = np.vstack([np.hstack([matrix, -matrix]), np.full(2 * inputs, 1 / length)])
+    ends = np.r_[low, -high].clip(0), np.r_[high, -low].clip(0)
+    found = least_distance(matrix, np.append(limits, l1 / length), *ends, deadline)
+    return None if found is None else found[0][:inputs] - found[0][inputs:]

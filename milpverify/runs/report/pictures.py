@@ -36,7 +36,8 @@ def data_url(kind: str, content: bytes) -> str:
 
 
 def _contour_layout(sample: Floats, axes: Sequence[int], stated: str | None) -> Layout | None:
-    if sample.size % 2:
+    # Runs of 0.1.0 may state a layout for images too.
+    if sample.size % 2 or (len(axes) > 1 and 2 not in axes and min(axes[-2:]) >= SMALLEST_SIDE):
         return None
     for layout in LAYOUTS:
         if layout == stated:
