@@ -7,7 +7,7 @@ from importlib import import_module
 
 from milpverify.cli import BAD_INPUT, INTERRUPTED, Parser, printable
 from milpverify.errors import InputError
-from milpverify.runs.pool import ONE_THREAD
+from milpverify.workers.pool import ONE_THREAD
 
 STUDIES = {
     "contours": "robustness of contour classifiers to rotation and translation",

@@ -14,9 +14,9 @@ from experiments import page, study
 from experiments.data import Subject, subjects
 from experiments.journal import Journal, Unit, brief
 from milpverify.cli.scaling import sizes
-from milpverify.runs.plots import drawing
-from milpverify.runs.scaling_networks import generate_network
-from milpverify.runs.scaling_plot import log_scale
+from milpverify.plots.contours import drawing
+from milpverify.plots.scaling import log_scale
+from milpverify.studies.scaling_networks import generate_network
 
 FULL = {"samples": 20, "timeout": 60.0, "widths": [10, 20], "depths": [50, 100, 200, 300, 400, 500]}
 FULL |= {"costs": ["count+l1", "count+l2"], "switching": 0.05}

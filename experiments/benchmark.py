@@ -29,11 +29,11 @@ from milpverify.errors import InputError
 from milpverify.formats.claims import read_verdicts
 from milpverify.formats.competition import verdict_of
 from milpverify.formats.instances import Instance, read_instances
-from milpverify.runs.crosscheck.tools import Tool
-from milpverify.runs.plots import drawing
-from milpverify.runs.pool import available_cores
-from milpverify.runs.scaling_plot import draw_cactus
-from milpverify.runs.store import digest
+from milpverify.plots.contours import drawing
+from milpverify.plots.scaling import draw_cactus
+from milpverify.store.files import digest
+from milpverify.studies.crosscheck.tools import Tool
+from milpverify.workers.pool import available_cores
 
 OURS = Tool.parse(
     f"milpverify={shlex.quote(sys.executable)} -m milpverify verify "

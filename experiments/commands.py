@@ -21,7 +21,7 @@ from experiments import page, study
 from experiments.journal import Journal
 from experiments.processes import metered
 from milpverify.results import Record
-from milpverify.runs.scaling_networks import CLASSES, generate_network
+from milpverify.studies.scaling_networks import CLASSES, generate_network
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 LIMIT = 300  # seconds for one command

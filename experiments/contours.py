@@ -11,7 +11,7 @@ from experiments import page, study
 from experiments.data import ARCHITECTURES, DATASETS, Subject, subjects
 from experiments.journal import Journal, Unit
 from milpverify.cli.options import positive_integer
-from milpverify.runs.plots import AXIS_NAMES, drawing
+from milpverify.plots.contours import AXIS_NAMES, drawing
 
 STEPS = {"rotate": 3.0, "translate_x": 0.01}
 WAYS = {

@@ -11,7 +11,7 @@ from experiments import page, study
 from experiments.data import Subject, subjects
 from experiments.journal import Journal, Unit
 from milpverify.api.choices import BOUND_METHODS
-from milpverify.runs.plots import drawing
+from milpverify.plots.contours import drawing
 
 FULL = {"networks": ["mnist_fc2x20", "mnist_fc2x50", "mnist_fc3x100", "mpeg7_fc3x100", "mnist_conv1"]}
 FULL |= {"samples": 50, "timeout": 60.0}

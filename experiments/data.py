@@ -7,7 +7,7 @@ from pathlib import Path
 import milpverify
 from milpverify.arrays import Floats
 from milpverify.formats.tables import read_samples
-from milpverify.runs.store import digest
+from milpverify.store.files import digest
 
 DATASETS = ("mnist", "mpeg7")
 ARCHITECTURES = ("fc3x100", "fc3x150", "fc6x100", "conv1", "conv1pool", "conv2pool", "conv3")

@@ -16,10 +16,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from milpverify.results import Record, plain
-from milpverify.runs.job import LOST
-from milpverify.runs.pool import available_cores
-from milpverify.runs.scaling import timed_record
-from milpverify.runs.store import Run, Store, digest, versions
+from milpverify.store.files import Run, Store, digest, versions
+from milpverify.studies.scaling import timed_record
+from milpverify.workers.job import LOST
+from milpverify.workers.pool import available_cores
 
 
 class Unit(NamedTuple):

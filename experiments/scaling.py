@@ -9,12 +9,12 @@ import pandas as pd
 import milpverify
 from experiments import page, study
 from experiments.journal import Journal, Unit
+from milpverify.plots.contours import drawing
+from milpverify.plots.scaling import draw_size, draw_stages, draw_unstable
 from milpverify.results import plain
-from milpverify.runs.plots import drawing
-from milpverify.runs.scaling import STAGES, scaling
-from milpverify.runs.scaling_networks import generate_network
-from milpverify.runs.scaling_plot import draw_size, draw_stages, draw_unstable
-from milpverify.runs.store import digest
+from milpverify.store.files import digest
+from milpverify.studies.scaling import STAGES, scaling
+from milpverify.studies.scaling_networks import generate_network
 
 FULL = {"samples": 20, "timeout": 60.0, "minimize": "linf"}
 QUICK = {"samples": 1, "timeout": 1.0}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from milpverify.cli.options import positive_integer
 from milpverify.results import Record
-from milpverify.runs.pool import available_cores
+from milpverify.workers.pool import available_cores
 
 
 def positive(text: str) -> float:

@@ -1,9 +1,7 @@
 """Exact verification and minimal attacks for piecewise-linear neural networks."""
 
 import os
-import sys
 from importlib import import_module
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from milpverify.errors import InputError as InputError
@@ -22,9 +20,9 @@ if TYPE_CHECKING:
     from milpverify.results import Certificate as Certificate
     from milpverify.results import OutputBounds as OutputBounds
     from milpverify.results import Verdict as Verdict
-    from milpverify.runs.crosscheck.planning import crosscheck as crosscheck
     from milpverify.runs.report import write_report as write_report
-    from milpverify.runs.scaling import scaling as scaling
+    from milpverify.studies.crosscheck.planning import crosscheck as crosscheck
+    from milpverify.studies.scaling import scaling as scaling
 
 __version__ = "0.1.0"
 
@@ -40,8 +38,8 @@ _HOMES = {
     "Network": "network.model",
     "Tracing": "contours.conventions",
     "extract_contour": "contours.extraction",
-    "crosscheck": "runs.crosscheck.planning",
-    "scaling": "runs.scaling",
+    "crosscheck": "studies.crosscheck.planning",
+    "scaling": "studies.scaling",
     "write_report": "runs.report",
 }
 __all__ = ["InputError", *_HOMES]
@@ -55,20 +53,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
-
-
-class _BoundsPackage(ModuleType):
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return __getattr__("bounds")(*args, **kwargs)
-
-
-class _Package(ModuleType):
-    """`bounds` is a function and a subpackage. Once imported, that takes the name, so it must be callable."""
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "bounds" and type(value) is ModuleType:
-            value.__class__ = _BoundsPackage
-        super().__setattr__(name, value)
-
-
-sys.modules[__name__].__class__ = _Package

@@ -1,6 +1,5 @@
 """What every search takes and returns."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
@@ -8,9 +7,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from milpverify import clock
 from milpverify.arrays import Floats
 from milpverify.network.circuit import Circuit
 from milpverify.properties import Goal
+from milpverify.reasons import Reason
 from milpverify.regions import Cost, Region
 
 GRAINS = 8  # roundings of the model's type that a witness may need in order to replay across the boundary
@@ -66,20 +67,25 @@ class Outcome:
 
     With `proved` and no witness, nothing in the region meets the goal. With `proved` and a witness,
     a minimisation has closed its gap. A witness has been accepted and costs `upper`; no violation
-    costs less than `lower`. `reason` says why a search ended without an answer.
+    costs less than `lower`. `reason` and its `detail` say why a search ended without an answer.
     """
 
     proved: bool = False
     witness: Floats | None = None
     lower: float = 0.0
     upper: float = inf
-    reason: str = ""
+    reason: Reason | None = None
     effort: Effort = Effort()
     parameters: dict[str, float] = field(default_factory=dict)
+    detail: str = ""
+
+    @property
+    def message(self) -> str:
+        """The reason as a sentence."""
+        return Reason.NO_PROOF.message() if self.reason is None else str(self.reason).format(self.detail)
 
 
-TIMED_OUT = "time limit reached"
-"""The reason of every outcome that more time could improve."""
+TIMED_OUT = Reason.TIMED_OUT
 
 
 def _ignore(outcome: Outcome) -> None:
@@ -88,7 +94,7 @@ def _ignore(outcome: Outcome) -> None:
 
 @dataclass(frozen=True)
 class Settings:
-    """How to search. `deadline` is on the clock of `time.monotonic`.
+    """How to search. `deadline` is on the clock of `clock.now`.
 
     `progress` hears each better incumbent or lower bound. The last four fields exist for ablations:
     `bounds` is the dearest of interval, deeppoly and crown that the search may use at its root.
@@ -107,4 +113,4 @@ class Settings:
 
     @property
     def remaining(self) -> float:
-        return self.deadline - time.monotonic()
+        return self.deadline - clock.now()

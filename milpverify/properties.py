@@ -1,12 +1,12 @@
 """What counts as a violation: a disjunction of conjunctions of linear conditions."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from milpverify.arrays import Bools, Floats, Ints
-from milpverify.network.circuit import Circuit
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +28,13 @@ class Conjunction:
         margins: Floats = y @ self.outputs.T + self.offset
         return margins if self.inputs is None else margins + x @ self.inputs.T
 
-    def met(self, x: Floats, y: Floats) -> bool:
+    def holds(self, x: Floats, y: Floats) -> Bools:
+        """Whether each condition holds."""
         margins = self.margins(x, y)
-        return bool(np.where(self.strict, margins < 0, margins <= 0).all())
+        return np.where(self.strict, margins < 0, margins <= 0)
+
+    def met(self, x: Floats, y: Floats) -> bool:
+        return bool(self.holds(x, y).all())
 
 
 Goal: TypeAlias = tuple[Conjunction, ...]
@@ -46,21 +50,36 @@ class Case:
     goal: Goal
 
 
-def margin_circuit(circuit: Circuit, goal: Goal) -> tuple[Circuit, Ints, Bools]:
-    """The circuit whose outputs are all of the goal's margins, where each conjunction's begin and end,
-    and which are strict. A conjunction without conditions gets the margin -1.
+@dataclass(frozen=True, eq=False)
+class StackedGoal:
+    """A goal's conditions as the `rows` of one table. Conjunction k has the rows edges[k]:edges[k + 1].
+
+    A conjunction without conditions gets the margin -1, so that each has a row.
     """
-    edges = np.cumsum([0, *(max(len(conjunction.offset), 1) for conjunction in goal)])
-    outputs, offset = np.zeros((edges[-1], circuit.outputs)), np.full(edges[-1], -1.0)
-    strict = np.zeros(edges[-1], bool)
-    inputs = np.zeros((edges[-1], circuit.inputs)) if any(c.inputs is not None for c in goal) else None
-    for conjunction, start in zip(goal, edges, strict=False):
-        rows = slice(start, start + len(conjunction.offset))
-        outputs[rows], offset[rows], strict[rows] = (
-            conjunction.outputs,
-            conjunction.offset,
-            conjunction.strict,
+
+    rows: Conjunction
+    edges: Ints
+
+    @classmethod
+    def of(cls, goal: Goal, outputs: int) -> Self:
+        edges = np.cumsum([0, *(max(len(conjunction.offset), 1) for conjunction in goal)])
+        width = next((part.inputs.shape[1] for part in goal if part.inputs is not None), None)
+        rows = Conjunction(
+            np.zeros((edges[-1], outputs)),
+            np.full(edges[-1], -1.0),
+            np.zeros(edges[-1], bool),
+            None if width is None else np.zeros((edges[-1], width)),
         )
-        if inputs is not None and conjunction.inputs is not None:
-            inputs[rows] = conjunction.inputs
-    return circuit.with_outputs(outputs, offset, inputs), edges, strict
+        for part, start in zip(goal, edges, strict=False):
+            own = slice(start, start + len(part.offset))
+            rows.outputs[own], rows.offset[own], rows.strict[own] = part.outputs, part.offset, part.strict
+            if rows.inputs is not None and part.inputs is not None:
+                rows.inputs[own] = part.inputs
+        return cls(rows, edges)
+
+    def largest(self, by_row: NDArray[Any]) -> NDArray[Any]:
+        """For each conjunction, the largest of its rows' values along the last axis. For flags, any."""
+        return np.maximum.reduceat(by_row, self.edges[:-1], axis=-1)
+
+    def met(self, x: Floats, y: Floats) -> bool:
+        return not self.largest(~self.rows.holds(x, y)).all()

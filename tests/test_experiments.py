@@ -13,9 +13,9 @@ from experiments import benchmark, contours, reach, tables, train
 from experiments.__main__ import main
 from experiments.journal import Journal, Unit
 from milpverify.formats.instances import read_instances
-from milpverify.runs.crosscheck.tools import Tool
-from milpverify.runs.pool import available_cores
-from milpverify.runs.scaling_networks import generate_network
+from milpverify.studies.crosscheck.tools import Tool
+from milpverify.studies.scaling_networks import generate_network
+from milpverify.workers.pool import available_cores
 from tests.builders import mlp
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="cores are pinned with a call of Linux")

@@ -12,9 +12,9 @@ from numba.core import config
 
 from milpverify import compiling, folders, kernel_cache
 from milpverify.cli import COMPILING
-from milpverify.runs.execute import execute
+from milpverify.workers.execute import execute
 from tests import toy_jobs
-from tests.test_runs_cluster import cluster  # noqa: F401
+from tests.workers.test_cluster import cluster  # noqa: F401
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -114,7 +114,7 @@ def test_a_source_that_changes_under_a_running_process_does_not_spoil_the_cache(
 
 
 def test_the_real_kernels_are_keyed_by_vector_width_and_cpu(monkeypatch):
-    from milpverify.bounds import lanes, sweeps
+    from milpverify.bounding import lanes, sweeps
 
     def file_name(cpu="generic", features=""):
         codegen = SimpleNamespace(magic_tuple=lambda: ("x86_64", cpu, features))
@@ -201,7 +201,7 @@ NOTICE = """
 import sys
 from milpverify import cli
 from milpverify.cli import inspect
-from milpverify.runs.execute import execute
+from milpverify.workers.execute import execute
 
 class Job:
     prepare = lambda self: None

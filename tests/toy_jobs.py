@@ -14,7 +14,7 @@ import psutil
 
 from milpverify.errors import InputError
 from milpverify.problem import Outcome
-from milpverify.runs.store import Run
+from milpverify.store.files import Run
 
 ROOT = Path(__file__).resolve().parents[1]
 RUN = Run("attack", {"minimize": "linf"}, {"network": "n", "samples": "s"}, "toy")
@@ -151,8 +151,8 @@ def launch(folder, out, scheduler=None, **options):
 
 
 def main(folder, out, scheduler):
-    from milpverify.runs.execute import execute
-    from milpverify.runs.store import Store
+    from milpverify.store.files import Store
+    from milpverify.workers.execute import execute
 
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell job inherits "ignore"
     try:

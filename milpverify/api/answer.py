@@ -1,6 +1,5 @@
 """From a query and one sample to a search, and from its outcome to a result."""
 
-import time
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from math import inf
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from milpverify import clock
 from milpverify.api.queries import Query
 from milpverify.arrays import Floats
 from milpverify.attacks.depth import is_tie
@@ -19,9 +19,9 @@ from milpverify.problem import Outcome, Settings
 from milpverify.properties import Goal
 from milpverify.regions import COSTS
 from milpverify.results import Attack, Certificate
-from milpverify.runs.job import LOST
 from milpverify.search.executed import decide_executed, minimize_executed
 from milpverify.witness.replay import make_problem, run
+from milpverify.workers.job import LOST
 
 BOX_NOTE = "a witness in the enclosing box may be no real deformation; without --box it is one"
 TIE_NOTE = "a tie: the witness meets the goal only to within rounding, so another runtime may disagree"
@@ -73,12 +73,12 @@ def label_index(query: Query, sample: Sample) -> int | None:
 
 def answer(query: Query, sample: Sample, settings: Settings) -> Certificate | Attack:
     """Solve the query for one sample, in this process."""
-    started = time.monotonic()
+    started = clock.now()
     names = _names(query, sample)
     if query.about_classes and names["label"] != names["predicted"]:
         return (Attack if query.cost else Certificate)(status="misclassified", **names)
     outcome = _search(query, sample, settings)
-    result = to_result(query, sample, outcome, time.monotonic() - started)
+    result = to_result(query, sample, outcome, clock.now() - started)
     if not query.maps_classes:
         return result
     from milpverify.search.deformed import class_intervals
@@ -173,7 +173,7 @@ def to_result(query: Query, sample: Sample, outcome: Outcome, seconds: float) ->
     if outcome.proved:
         return Attack(status="optimal", lower=float(outcome.lower), **fields)
     fields |= {"lower": float(outcome.lower), "reason": reason_of(outcome)}
-    return Attack(status="unknown" if outcome.reason.startswith(LOST) else "bounded", **fields)
+    return Attack(status="unknown" if outcome.message.startswith(LOST) else "bounded", **fields)
 
 
 def reason_of(outcome: Outcome) -> str:

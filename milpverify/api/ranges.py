@@ -1,6 +1,5 @@
 """The range of each output over a property's input set, exactly and by each relaxation."""
 
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from math import inf
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from milpverify import clock
 from milpverify.api.answer import prepare_network, reason_of
 from milpverify.api.choices import BOUND_METHODS
 from milpverify.api.options import FilePath, make_settings, time_limit
@@ -23,7 +23,7 @@ from milpverify.problem import TIMED_OUT, Outcome, Settings
 from milpverify.properties import Case
 from milpverify.regions import Region
 from milpverify.results import OutputBounds, Record
-from milpverify.runs.execute import execute
+from milpverify.workers.execute import execute
 
 COUPLED = "the head ties the outputs together, so this range only encloses the exact one"
 COUPLING_HEADS = ("softmax", "log_softmax", "sigmoid_shares")
@@ -43,7 +43,7 @@ class Scores:
 
 @dataclass(frozen=True, eq=False)
 class BoundsJob:
-    """The `runs.job.Job` of `bounds`. A task is a method's name. Nothing is stored."""
+    """The `workers.job.Job` of `bounds`. A task is a method's name. Nothing is stored."""
 
     network: Network
     path: Path
@@ -56,25 +56,25 @@ class BoundsJob:
         prepare_network(self.network)
 
     def solve(self, task: str, settings: Settings) -> Scores:
-        from milpverify.bounds.propagate import neuron_bounds
+        from milpverify.bounding.propagate import neuron_bounds
         from milpverify.search.ranges import output_ranges as score_ranges
 
         circuit, cases = _scoring(self.network), read_property(self.path, self.network).input_cases()
-        started = time.monotonic()
+        started = clock.now()
         if task not in BOUND_METHODS:
             ranges = score_ranges(circuit, list(cases), settings)
             low, high = np.array([(each.low, each.high) for each in ranges]).T
             reasons = ["" if each.optimal else each.reason or TIMED_OUT for each in ranges]
-            return Scores(low, high, reasons, time.monotonic() - started)
+            return Scores(low, high, reasons, clock.now() - started)
         low, high, unstable = np.full(circuit.outputs, inf), np.full(circuit.outputs, -inf), 0
         for case in cases:
             bounds = neuron_bounds(circuit, Region.box(case.low, case.high), task, settings.deadline)
             low = np.minimum(low, bounds.low[-circuit.outputs :])
             high = np.maximum(high, bounds.high[-circuit.outputs :])
-            unstable = max(unstable, int((circuit.relu & (bounds.low < 0) & (bounds.high > 0)).sum()))
+            unstable = max(unstable, int(circuit.kinds.unstable(bounds.low, bounds.high).sum()))
         low, high = np.where(np.isnan(low), -inf, low), np.where(np.isnan(high), inf, high)
         reasons = [f"{task} is an incomplete method"] * circuit.outputs
-        return Scores(low, high, reasons, time.monotonic() - started, unstable)
+        return Scores(low, high, reasons, clock.now() - started, unstable)
 
     def timeout(self, task: str) -> float:
         return self.seconds

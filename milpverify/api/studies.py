@@ -17,11 +17,11 @@ from milpverify.errors import InputError
 from milpverify.formats.tables import input_names
 from milpverify.network.heads import class_labels
 from milpverify.network.model import Label, Network
+from milpverify.plots.contours import robustness
 from milpverify.problem import Outcome, Settings
 from milpverify.results import Attack, Certificate, Record
-from milpverify.runs.execute import execute
-from milpverify.runs.plots import robustness
-from milpverify.runs.store import Run, Store, digest
+from milpverify.store.files import Run, Store, digest
+from milpverify.workers.execute import execute
 
 
 class Task(NamedTuple):
@@ -34,7 +34,7 @@ class Task(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SampleJob:
-    """The `runs.job.Job` of `certify` and `attack`."""
+    """The `workers.job.Job` of `certify` and `attack`."""
 
     query: Query
     settings: Settings

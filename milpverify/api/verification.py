@@ -1,6 +1,5 @@
 """Deciding VNN-LIB properties: one, or a list of instances."""
 
-import time
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
@@ -10,6 +9,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from milpverify import clock
 from milpverify.api.answer import label_at, prepare_network, reason_of
 from milpverify.api.choices import TIMEOUT
 from milpverify.api.models import Model, load_for_property
@@ -22,10 +22,10 @@ from milpverify.problem import TIMED_OUT, Effort, Outcome, Settings
 from milpverify.properties import Case, Goal
 from milpverify.regions import Region
 from milpverify.results import Record, Verdict
-from milpverify.runs.execute import execute
-from milpverify.runs.store import Run, Store, digest
 from milpverify.search.executed import decide_executed
+from milpverify.store.files import Run, Store, digest
 from milpverify.witness.replay import make_problem, run
+from milpverify.workers.execute import execute
 
 ATTACKED_AHEAD = 16
 """Cases that are attacked before any is searched, so that a hard case does not hide an easy violation."""
@@ -77,7 +77,7 @@ def decide_cases(network: Network, cases: Iterable[Case], settings: Settings) ->
 
 
 class VerifyJob:
-    """The `runs.job.Job` of `verify`."""
+    """The `workers.job.Job` of `verify`."""
 
     def prepare(self) -> None:
         from milpverify.search.solve import warm_up
@@ -87,9 +87,9 @@ class VerifyJob:
     def solve(self, task: Question, settings: Settings) -> Verdict:
         prepare_network(task.network)
         cases = read_property(task.path, task.network).cases()
-        started = time.monotonic()
+        started = clock.now()
         outcome = decide_cases(task.network, cases, settings)
-        return self.salvage(task, outcome, time.monotonic() - started)
+        return self.salvage(task, outcome, clock.now() - started)
 
     def timeout(self, task: Question) -> float:
         return task.timeout

@@ -1,9 +1,8 @@
 """The point of a polytope that is nearest the origin. HiGHS's QP solver is too fragile for it."""
 
-import time
-
 import numpy as np
 
+from milpverify import clock
 from milpverify.arrays import Bools, Floats
 
 # Guesses at which inputs lie at an end of their range. Nearly always the third or fourth is right.
@@ -24,7 +23,7 @@ def least_distance(
     pinned = u != 0
     for _ in range(GUESSES):
         found = _unboxed(matrix[:, ~pinned], limits - matrix[:, pinned] @ u[pinned])
-        if found is None or time.monotonic() >= deadline:
+        if found is None or clock.now() >= deadline:
             break
         wanted = -found[1] @ matrix
         wanted[~pinned] = found[0]
@@ -33,7 +32,7 @@ def least_distance(
             return u, found[1]
         pinned = u != wanted
     above, below = pinned & (u == high), pinned & (u == low)
-    while time.monotonic() < deadline:
+    while clock.now() < deadline:
         rows = np.vstack([matrix, _axes(above), -_axes(below)])
         found = _unboxed(rows, np.concatenate([limits, high[above], -low[below]]))
         if found is None:

@@ -4,13 +4,13 @@ A lane is a step and the disjunct that it aims at. Steps start from `base`, the 
 box that is nearest its centre, and are scaled by the weights, so that every cost is a plain norm.
 """
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from milpverify import clock
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.attacks.passes import passes_of
 from milpverify.problem import Problem
@@ -108,7 +108,7 @@ class Landscape:
 
     @property
     def expired(self) -> bool:
-        return time.monotonic() >= self.deadline
+        return clock.now() >= self.deadline
 
     def afford(self, lanes: int, least: int) -> int:
         """As many of so many lanes as suit the size of the circuit."""
@@ -195,7 +195,7 @@ def attempt(
 ) -> Floats | None:
     """Run a search, unless there is nothing to search or the base is already a witness."""
     region = problem.region
-    if not problem.goal or (region.low > region.high).any() or time.monotonic() >= deadline:
+    if not problem.goal or (region.low > region.high).any() or clock.now() >= deadline:
         return None
     witness = problem.accept(np.clip(region.centre, region.low, region.high))
     if (

@@ -27,10 +27,10 @@ class Passes:
         self.floor = np.concatenate([np.full(self.inputs, -np.inf), circuit.floor]).astype(dtype)[:, None]
         self.work = circuit.weights.nnz + 8 * circuit.size
         self._layers = []
-        for neurons, reads, weights in circuit.layers:
+        for neurons, reads, weights, _ in circuit.layers:
             writes = slice(self.inputs + neurons.start, self.inputs + neurons.stop)
             matrix = weights.astype(dtype, copy=False)
-            floor = self.floor[writes] if circuit.relu[neurons].any() else None
+            floor = self.floor[writes] if circuit.kinds.rectified[neurons].any() else None
             bias = circuit.bias[neurons, None].astype(dtype)
             self._layers.append(_Layer(writes, reads, matrix, matrix.T, bias, floor))
 

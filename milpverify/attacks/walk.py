@@ -1,12 +1,12 @@
 """The exact optimum in one activation pattern, repeated across the walls that hold it back."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from milpverify import clock
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.attacks.cell import Cell, Frame, Rows, pattern_at, unit_rows
 from milpverify.attacks.descent import approach
@@ -147,7 +147,7 @@ class Walk:
         self, norm: Norm | None, cell: Cell, near: Floats, depth: float = 0.0, cap: float | None = None
     ) -> Stop | None:
         """The cell's optimum at `depth` inside the goal. A `cap` on each input replaces the balls."""
-        if time.monotonic() >= self.deadline:
+        if clock.now() >= self.deadline:
             return None
         goal = cell.goal(self.conjunction)
         rows = goal._replace(limits=goal.limits - depth * goal.matrix.any(axis=1))

@@ -97,7 +97,7 @@ def _dispatch(words: list[str]) -> int:
     command.add_arguments(parser)
     args = parser.parse_intermixed_args(words[1:])
     if "numpy" not in sys.modules:
-        from milpverify.runs.pool import ONE_THREAD
+        from milpverify.workers.pool import ONE_THREAD
 
         # BLAS starts its threads as it loads. Workers are given theirs task by task.
         os.environ.update(ONE_THREAD)

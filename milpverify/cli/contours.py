@@ -60,7 +60,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from milpverify.formats.contour_table import check_destination, read_classes, trace_images
     from milpverify.formats.images import read_images
-    from milpverify.runs.plots import check_plot, plot_contours
+    from milpverify.plots.contours import check_plot, plot_contours
 
     tracing = Tracing(**keywords(args, Tracing))
     known = None if args.classes is None else read_classes(args.classes)

@@ -40,8 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options.start_worker(args)
-    from milpverify.runs.crosscheck.checks import FAULTS
-    from milpverify.runs.crosscheck.planning import CrosscheckOptions, plan_crosscheck
+    from milpverify.studies.crosscheck.checks import FAULTS
+    from milpverify.studies.crosscheck.planning import CrosscheckOptions, plan_crosscheck
 
     plan = plan_crosscheck(args.first, args.second, args.labels, options.keywords(args, CrosscheckOptions))
     if plan.skipped:

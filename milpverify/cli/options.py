@@ -154,7 +154,7 @@ def keywords(args: argparse.Namespace, *kinds: type) -> dict[str, Any]:
 def start_worker(args: argparse.Namespace) -> None:
     """Call before any heavy import, so that a worker loads the search while this process reads files."""
     if not getattr(args, "scheduler", None):
-        from milpverify.runs.pool import start_early
+        from milpverify.workers.pool import start_early
 
         start_early()
 

@@ -50,9 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     options.start_worker(args)
-    from milpverify.runs.plots import check_plot
-    from milpverify.runs.scaling import Scaling, ScalingOptions
-    from milpverify.runs.scaling_plot import plot_scaling
+    from milpverify.plots.contours import check_plot
+    from milpverify.plots.scaling import plot_scaling
+    from milpverify.studies.scaling import Scaling, ScalingOptions
 
     if args.plot:
         check_plot(args.plot, map(Path, args.networks))
@@ -77,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
 def _show(records: list[Record], args: argparse.Namespace) -> None:
     if args.json:
         return
-    from milpverify.runs.scaling import summarise
+    from milpverify.studies.scaling import summarise
 
     rows = summarise(map(dict, records))
     staged = args.stages is not None

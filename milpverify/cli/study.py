@@ -34,8 +34,8 @@ def run(args: argparse.Namespace, cost: str | None) -> int:
     from milpverify.api.studies import plan
 
     if args.plot:
-        from milpverify.runs.input_plots import plot_inputs
-        from milpverify.runs.plots import check_plot, plot_results
+        from milpverify.plots.contours import check_plot, plot_results
+        from milpverify.plots.inputs import plot_inputs
 
         check_plot(args.plot)
     keywords = options.keywords(args, CertifyOptions) | {"plot": args.plot}

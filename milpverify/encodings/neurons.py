@@ -61,8 +61,8 @@ def encode_circuit(
     *hidden, (first_output, _) = pairwise(circuit.starts.tolist())
     for number, (start, stop) in enumerate(hidden, 1):
         neurons = np.arange(start, stop)
-        alive = neurons[~circuit.relu[neurons] | (high[neurons] > 0)]
-        switches = circuit.relu[alive] & (low[alive] < 0)
+        alive = neurons[~circuit.kinds.rectified[neurons] | (high[neurons] > 0)]
+        switches = circuit.kinds.rectified[alive] & (low[alive] < 0)
         for encode, chosen in ((_encode_relu, alive[switches]), (_encode_linear, alive[~switches])):
             if chosen.size:
                 z = values.through(circuit.weights[chosen], circuit.bias[chosen])

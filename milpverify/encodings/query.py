@@ -7,11 +7,11 @@ from math import inf
 import numpy as np
 
 from milpverify.arrays import Floats, Ints
-from milpverify.bounds.propagate import neuron_bounds
+from milpverify.bounding.propagate import neuron_bounds
 from milpverify.encodings.neurons import Affine, encode_circuit
 from milpverify.encodings.steps import Step, nearest
-from milpverify.network.circuit import Circuit
-from milpverify.properties import Goal, margin_circuit
+from milpverify.network.circuit import Circuit, margin_circuit
+from milpverify.properties import Goal
 from milpverify.regions import Cost, Region
 from milpverify.solvers.model import Model
 from milpverify.solvers.scaling import TINY_ENTRY
@@ -35,7 +35,7 @@ class Query:
 
     @property
     def unstable(self) -> int:
-        return int((self.circuit.relu & (self.low < 0) & (self.high > 0)).sum())
+        return int(self.circuit.kinds.unstable(self.low, self.high).sum())
 
     @property
     def is_finite(self) -> bool:

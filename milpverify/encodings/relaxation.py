@@ -5,7 +5,7 @@ from math import inf
 import numpy as np
 
 from milpverify.arrays import Floats
-from milpverify.bounds.relaxation import Relaxation
+from milpverify.bounding.relaxation import Relaxation
 from milpverify.solvers.model import Model
 
 WIDEN = 1 + 1e-14  # covers the rounding of a row's own coefficients

@@ -1,11 +1,11 @@
 """A query as a file for other tools: the big-M model as LP or MPS, or the property as VNN-LIB."""
 
-import time
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
+from milpverify import clock
 from milpverify.encodings.query import Encoding, Query, bound_query, costing_at_most, is_empty
 from milpverify.errors import InputError
 from milpverify.network.model import Network
@@ -71,7 +71,7 @@ def _round_a_witness(problem: Problem, cost: Cost) -> Region:
     """Big-Ms need a radius. The optimum costs no more than a witness, so that radius loses nothing."""
     from milpverify.attacks.heuristic import find_cheapest
 
-    witness = find_cheapest(problem, cost, time.monotonic() + WITNESS_SECONDS)
+    witness = find_cheapest(problem, cost, clock.now() + WITNESS_SECONDS)
     if witness is None:
         return problem.region
     return costing_at_most(problem.region, cost, float(cost.of(problem.region, witness)))

@@ -8,18 +8,24 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from milpverify.activations import Activation, Kind, Kinds, activation_of
 from milpverify.arrays import Bools, Floats, Ints, Sparse
+from milpverify.properties import Goal, StackedGoal
 
 # Above this share of non-zeros BLAS beats a sparse product, while the zeros still fit in the cache.
 DENSE_SHARE, DENSE_ENTRIES = 0.03, 1 << 20
 
 
 class Layer(NamedTuple):
-    """z[neurons] = matrix @ values[reads] + bias[neurons]. The matrix is dense or sparse."""
+    """z[neurons] = matrix @ values[reads] + bias[neurons]. The matrix is dense or sparse.
+
+    A linear layer has no `activation`.
+    """
 
     neurons: slice
     reads: slice
     matrix: Floats | Sparse
+    activation: Activation | None
 
     @property
     def dense(self) -> Floats:
@@ -31,17 +37,17 @@ class Circuit:
     """Neurons in topological order, over one vector of values: the inputs, then one per neuron.
 
         z[i] = weights[i] @ values + bias[i]
-        values[inputs + i] = max(z[i], 0) if relu[i] else z[i]
+        values[inputs + i] = the activation of kinds[i] at z[i]
 
-    Layer k is the neurons `starts[k]:starts[k + 1]`, which read only earlier values. The last layer
-    is the output, and is linear. The larger of two values a and b is the linear neuron
+    Layer k is the neurons `starts[k]:starts[k + 1]`, which are of one kind and read only earlier values.
+    The last layer is the output, and is linear. The larger of two values a and b is the linear neuron
     b + relu(a - b), and `rivals[i]` then holds the indices of a and b; it is -1 for all other neurons.
     """
 
     inputs: int
     weights: Sparse
     bias: Floats
-    relu: Bools
+    kinds: Kinds
     starts: Ints
     rivals: Ints
 
@@ -55,8 +61,8 @@ class Circuit:
 
     @cached_property
     def floor(self) -> Floats:
-        """Each neuron's value is max(z, floor)."""
-        return np.where(self.relu, 0.0, -np.inf)
+        """Each neuron's value is max(z, floor). This is for methods that know only ReLUs."""
+        return np.where(self.kinds.rectified, 0.0, -np.inf)
 
     @cached_property
     def layers(self) -> list[Layer]:
@@ -68,7 +74,9 @@ class Circuit:
             dense = matrix.nnz >= max(
                 DENSE_SHARE * np.prod(matrix.shape), (np.prod(matrix.shape) - DENSE_ENTRIES) / 3
             )
-            layers.append(Layer(slice(start, stop), reads, matrix.toarray() if dense else matrix))
+            [kind] = set(self.kinds.codes[start:stop].tolist())
+            matrix = matrix.toarray() if dense else matrix
+            layers.append(Layer(slice(start, stop), reads, matrix, activation_of(kind)))
         return layers
 
     def preactivations(self, points: Floats) -> Floats:
@@ -76,9 +84,9 @@ class Circuit:
         values = np.empty((self.inputs + self.size, *points.shape[:-1]))
         values[: self.inputs] = points.T
         z = np.empty((*points.shape[:-1], self.size))
-        for neurons, reads, matrix in self.layers:
-            z[..., neurons] = (matrix @ values[reads]).T + self.bias[neurons]
-            values[self.inputs :][neurons] = np.maximum(z[..., neurons], self.floor[neurons]).T
+        for neurons, reads, matrix, activation in self.layers:
+            own = z[..., neurons] = (matrix @ values[reads]).T + self.bias[neurons]
+            values[self.inputs :][neurons] = (activation.value(own) if activation else own).T
         return z
 
     def forward(self, points: Floats) -> Floats:
@@ -100,7 +108,7 @@ class Circuit:
             self.inputs,
             weights,
             np.r_[self.bias[:hidden], of_outputs @ self.bias[hidden:] + offset],
-            np.r_[self.relu[:hidden], np.zeros(count, bool)],
+            Kinds(np.r_[self.kinds.codes[:hidden], np.full(count, Kind.LINEAR)]),
             np.r_[self.starts[:-1], hidden + count],
             np.vstack([self.rivals[:hidden], np.full((count, 2), -1)]),
         )
@@ -114,4 +122,11 @@ class Circuit:
         weights.sort_indices()
         hidden_rivals = (self.rivals >= self.inputs).all(axis=1, keepdims=True)
         rivals = np.where(hidden_rivals, self.rivals + inputs - self.inputs, -1)
-        return Circuit(inputs, weights, self.bias + first @ origin, self.relu, self.starts, rivals)
+        return Circuit(inputs, weights, self.bias + first @ origin, self.kinds, self.starts, rivals)
+
+
+def margin_circuit(circuit: Circuit, goal: Goal) -> tuple[Circuit, Ints, Bools]:
+    """The circuit of the goal's margins, the edges of its conjunctions, and which margins are strict."""
+    stacked = StackedGoal.of(goal, circuit.outputs)
+    rows = stacked.rows
+    return circuit.with_outputs(rows.outputs, rows.offset, rows.inputs), stacked.edges, rows.strict

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from milpverify.activations import Kind, Kinds
 from milpverify.arrays import Floats, Ints, Sparse
 from milpverify.network.circuit import Circuit
 from milpverify.network.graph import Affine, Graph, Max, Relu
@@ -59,13 +60,13 @@ def _fills_in(outer: Floats | Sparse, inner: Floats | Sparse) -> bool:
 class _Builder:
     def __init__(self, inputs: int) -> None:
         self.inputs = self.count = inputs
-        self.layers: list[tuple[_Expression, bool, Ints]] = []
+        self.layers: list[tuple[_Expression, Kind, Ints]] = []
         self.known = {0: _read(np.arange(inputs, dtype=np.int32))}
 
-    def layer(self, z: _Expression, relu: bool, rivals: Ints | None = None) -> Ints:
+    def layer(self, z: _Expression, kind: Kind, rivals: Ints | None = None) -> Ints:
         """Append a layer, and return the indices of its values."""
         size = len(z.bias)
-        self.layers.append((z, relu, np.full((size, 2), -1) if rivals is None else rivals))
+        self.layers.append((z, kind, np.full((size, 2), -1) if rivals is None else rivals))
         self.count += size
         return np.arange(self.count - size, self.count, dtype=np.int32)
 
@@ -74,7 +75,7 @@ class _Builder:
         z = self.known[node]
         weights, values, lengths = _entries(z)
         if (lengths != 1).any() or (weights != 1).any() or z.bias.any():
-            values = self.layer(z, relu=False)
+            values = self.layer(z, Kind.LINEAR)
         self.known[node] = _read(values)
         return values
 
@@ -106,12 +107,12 @@ class _Builder:
             match = (left >= 0) & (right >= 0) & (left != right)
             if match.any():
                 a, b = left[match], right[match]
-                lead = self.layer(_pairs(a, b, -1), relu=True)
-                players[match] = self.layer(_pairs(b, lead, 1), False, np.column_stack([a, b]))
+                lead = self.layer(_pairs(a, b, -1), Kind.RELU)
+                players[match] = self.layer(_pairs(b, lead, 1), Kind.LINEAR, np.column_stack([a, b]))
         return players[:, 0]
 
     def circuit(self) -> Circuit:
-        expressions, relu, rivals = zip(*self.layers, strict=True)
+        expressions, kinds, rivals = zip(*self.layers, strict=True)
         sizes = [len(z.bias) for z in expressions]
         data, columns, lengths = map(np.concatenate, zip(*map(_entries, expressions), strict=True))
         rows = np.r_[0, np.cumsum(lengths)].astype(np.int32)
@@ -120,7 +121,7 @@ class _Builder:
         weights.eliminate_zeros()
         bias = np.concatenate([z.bias for z in expressions])
         starts = np.cumsum([0, *sizes])
-        return Circuit(self.inputs, weights, bias, np.repeat(relu, sizes), starts, np.vstack(rivals))
+        return Circuit(self.inputs, weights, bias, Kinds(np.repeat(kinds, sizes)), starts, np.vstack(rivals))
 
 
 def lower(graph: Graph) -> Circuit:
@@ -141,12 +142,12 @@ def lower(graph: Graph) -> Circuit:
         elif index in delayed:
             build.known[index] = build.known[node.sources[0]]
         elif isinstance(operation, Relu):
-            build.known[index] = _read(build.layer(build.known[node.sources[0]], relu=True))
+            build.known[index] = _read(build.layer(build.known[node.sources[0]], Kind.RELU))
         elif isinstance(operation, Max):
             values = build.values_of(node.sources[0])
             players = np.where(operation.windows < 0, -1, values[operation.windows])
             build.known[index] = _read(build.tournament(players))
             if node.sources[0] in delayed:
-                build.known[index] = _read(build.layer(build.known[index], relu=True))
-    build.layer(build.known[graph.output], relu=False)
+                build.known[index] = _read(build.layer(build.known[index], Kind.RELU))
+    build.layer(build.known[graph.output], Kind.LINEAR)
     return build.circuit()

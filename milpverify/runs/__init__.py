@@ -1,1 +1,1 @@
-"""Work over data sets: workers, clusters, stored results and reports."""
+"""What is made of finished runs: their summaries, and the report."""

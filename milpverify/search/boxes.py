@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from milpverify.arrays import Bools, Floats, Ints
-from milpverify.bounds import sweeps
-from milpverify.bounds.lagrangian import Rates
-from milpverify.bounds.lanes import LANES
-from milpverify.bounds.program import RESULT, workspace
-from milpverify.bounds.propagate import NO_BALLS, SLOPE_RATES, Bounds, near_corner, unbounded
-from milpverify.bounds.relaxation import Relaxation, relax
-from milpverify.network.circuit import Circuit
-from milpverify.properties import Goal, margin_circuit
+from milpverify.bounding import sweeps
+from milpverify.bounding.lagrangian import Rates
+from milpverify.bounding.lanes import LANES
+from milpverify.bounding.program import RESULT, workspace
+from milpverify.bounding.propagate import NO_BALLS, SLOPE_RATES, Bounds, near_corner, unbounded
+from milpverify.bounding.relaxation import Relaxation, relax
+from milpverify.network.circuit import Circuit, margin_circuit
+from milpverify.properties import Goal
 
 MARGIN_STEPS = 6
 MARGIN_RATES = Rates(slope=0.4, bound=0.0, margin=0.3, momentum=0.5, decay=0.3)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from milpverify.arrays import Floats, Ints
-from milpverify.bounds.cells import Cell
-from milpverify.bounds.conditioning import ROUNDS, condition
-from milpverify.bounds.cutting import add_facets
-from milpverify.bounds.propagate import Bounds
+from milpverify.bounding.cells import Cell
+from milpverify.bounding.conditioning import ROUNDS, condition
+from milpverify.bounding.cutting import add_facets
+from milpverify.bounding.propagate import Bounds
 from milpverify.problem import Effort
 from milpverify.regions import Region
 from milpverify.search.incumbent import Incumbent

@@ -1,11 +1,11 @@
 """Witnesses that clear the boundary. A search ends on it, where another runtime may round the other way."""
 
-import time
 from dataclasses import replace
 from math import inf
 
 import numpy as np
 
+from milpverify import clock
 from milpverify.arrays import Floats
 from milpverify.attacks.classic import ATTACKS
 from milpverify.attacks.deepening import Deepening
@@ -24,7 +24,7 @@ OVERTIME, TIE_SECONDS = 0.1, 1.0
 
 def decide_clearly(problem: Problem, settings: Settings) -> Outcome:
     """`decide`, with a witness that is no tie if one is found in the region."""
-    began, outcome = time.monotonic(), decide(problem, settings)
+    began, outcome = clock.now(), decide(problem, settings)
     if outcome.witness is None:
         return outcome
     witness = deepened(problem, None, outcome.witness, inf, settings)
@@ -33,7 +33,7 @@ def decide_clearly(problem: Problem, settings: Settings) -> Outcome:
 
 def minimize_clearly(problem: Problem, cost: Cost, settings: Settings) -> Outcome:
     """`minimize` to half of the gap, with the other half spent on the witness's margin."""
-    began, gap = time.monotonic(), settings.gap
+    began, gap = clock.now(), settings.gap
     outcome = minimize(problem, cost, replace(settings, gap=SEARCH_SHARE * gap))
     witness, upper = outcome.witness, outcome.upper
     if witness is None or upper == 0:
@@ -73,7 +73,7 @@ def deepened(
     if not deepening.is_done:
         deepening.lengthen()
     if not deepening.is_done and settings.method not in ATTACKS:  # A classic attack is never polished.
-        deepening.solve(max(settings.deadline, time.monotonic() + OVERTIME))
+        deepening.solve(max(settings.deadline, clock.now() + OVERTIME))
     return deepening.witness
 
 
@@ -86,7 +86,7 @@ def _past_tie(
     """
     if settings.method not in ("exact", "milp") or not _is_tie(problem, witness):
         return witness
-    circuit, now = problem.circuit, time.monotonic()
+    circuit, now = problem.circuit, clock.now()
     # Where every score is 0 there is no noise to go by, and the sample's own scores set the scale.
     scale = max(
         noise(circuit, problem.epsilon, x, circuit.forward(x)) for x in (witness, problem.region.centre)

@@ -5,11 +5,13 @@ from math import inf
 
 import numpy as np
 
-from milpverify.bounds.propagate import METHODS
+from milpverify.bounding.propagate import METHODS
 from milpverify.problem import Effort
+from milpverify.reasons import Reason
 from milpverify.regions import Region
+from milpverify.search import frontier
 from milpverify.search.branching import Node, Start, Step, Undecided, first_node
-from milpverify.search.frontier import Frontier
+from milpverify.search.frontier import Frontier, Split
 from milpverify.search.halving import Boxes, halve, has_few_inputs
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.root import Root
@@ -27,13 +29,17 @@ class Search:
 
     def __init__(self, incumbent: Incumbent, region: Callable[[], Region], follows: bool = False) -> None:
         self.incumbent, self.region, self.follows = incumbent, region, follows
-        self.settings, self.doubt = incumbent.settings, ""
+        self.settings = incumbent.settings
         self.root = Root(incumbent.problem.circuit, incumbent.problem.goal, region())
         self.frontier = Frontier(self._open())
 
     def run(self, stop: Callable[[], bool]) -> bool:
         """True once nothing is left to search."""
         return self.frontier.run(self._expand, self.settings.threads, stop)
+
+    @property
+    def doubt(self) -> Reason | None:
+        return self.frontier.undecided.reason if self.frontier.undecided else None
 
     @property
     def left(self) -> float:
@@ -70,23 +76,22 @@ class Search:
         if method == "crown" and not (few or self.incumbent.settled or (exact and root.is_shallow)):
             root.tighten("crown", deadline)
 
-    def _expand(self, task: Task) -> list[Task]:
+    def _expand(self, task: Task) -> frontier.Step[Task]:
         root, incumbent = self.root, self.incumbent
         incumbent.attack()
         target = incumbent.target
         try:
             with np.errstate(all="ignore"):
                 if isinstance(task, Boxes):
-                    return [*halve(root, incumbent, self.region(), task)]
+                    return Split(halve(root, incumbent, self.region(), task))
                 task = task if isinstance(task, Node) else first_node(root, task)
-                return [*Step(root, incumbent, self.region(), task).run()]
-        except Undecided as cause:
+                return Split(Step(root, incumbent, self.region(), task).run())
+        except Undecided:
             # If another thread has shrunk the region meanwhile, the cell's point may just have been too late.
             if self.settings.remaining <= 0 or (
                 self.follows and (incumbent.target < target or incumbent.retreat())
             ):
-                return [task]
-            self.doubt = str(cause)
-        except FloatingPointError as cause:
-            self.doubt = str(cause)
-        return []
+                return Split([task])
+            return frontier.Undecided(Reason.NO_REPLAY)
+        except FloatingPointError:
+            return frontier.Undecided(Reason.OVERFLOW)

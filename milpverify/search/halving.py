@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from milpverify.arrays import Bools, Floats
-from milpverify.bounds.lanes import LANES
-from milpverify.bounds.propagate import Bounds
+from milpverify.bounding.lanes import LANES
+from milpverify.bounding.propagate import Bounds
 from milpverify.problem import Effort
 from milpverify.regions import Region
 from milpverify.search.boxes import bound_tile

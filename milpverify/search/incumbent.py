@@ -1,12 +1,12 @@
 """The best witness so far, and the region that is left to search for a better one."""
 
 import threading
-import time
 from dataclasses import replace
 from math import inf
 
 import numpy as np
 
+from milpverify import clock
 from milpverify.arrays import Floats
 from milpverify.attacks.heuristic import find_cheapest, find_violation
 from milpverify.attacks.polish import polish
@@ -30,7 +30,7 @@ class Incumbent:
         self._ceiling, self._retreat = inf, 0.0
         self._closest, self._polish_time = inf, 0.0
         self._lock, self._attacking = threading.Lock(), threading.Lock()
-        self._began, self._attack_time, self._attacks = time.monotonic(), 0.0, 0
+        self._began, self._attack_time, self._attacks = clock.now(), 0.0, 0
 
     @property
     def settled(self) -> bool:
@@ -77,18 +77,18 @@ class Incumbent:
 
     def consider(self, point: Floats, conjunction: Conjunction, margin: float) -> bool:
         """`improve`, if the point's margin is among the lowest of late and polishing is within its share."""
-        began = time.monotonic()
+        began = clock.now()
         self._closest = closest = min(max(margin, 0), self._closest * FORGET + 1e-300)
         spent = self._polish_time > POLISH_SHARE * (began - self._began)
         if spent or not margin <= (closest if self.settings.attacks else 0):
             return False
         better = self.improve(point, conjunction)
-        self._polish_time += time.monotonic() - began
+        self._polish_time += clock.now() - began
         return better
 
     def attack(self, effort: int = 1) -> None:
         """Run the heuristics if they are on, and are within their share of the time."""
-        began = time.monotonic()
+        began = clock.now()
         due = self._attack_time * 2 <= ATTACK_SHARE * (began - self._began)
         if not (self.settings.attacks and due and self._attacking.acquire(blocking=False)):
             return
@@ -99,7 +99,7 @@ class Incumbent:
                 self.offer(find_violation(problem, deadline, effort, seed))
             else:
                 self.offer(find_cheapest(problem, self.cost, deadline, effort, seed))
-            self._attacks, self._attack_time = seed + 1, self._attack_time + time.monotonic() - began
+            self._attacks, self._attack_time = seed + 1, self._attack_time + clock.now() - began
         finally:
             self._attacking.release()
 

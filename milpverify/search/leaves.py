@@ -7,7 +7,7 @@ import numpy as np
 
 from milpverify.arrays import Floats
 from milpverify.attacks.distance import least_distance
-from milpverify.bounds.relaxation import Relaxation
+from milpverify.bounding.relaxation import Relaxation
 from milpverify.encodings.relaxation import WIDEN, encode_cell
 from milpverify.solvers.model import proves_infeasible, safe_bound
 

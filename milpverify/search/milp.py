@@ -153,7 +153,7 @@ def _grow(problem: Problem, cost: Cost, settings: Settings, known: Outcome) -> O
             reason = reason or f"no attack costs {radius:.3g} or less"
             break
         radius = max(ceil(radius * GROWTH), 1) if cost.count else radius * (GROWTH if outcome.proved else 4)
-    if widest == inf and reason not in ("", TIMED_OUT):
+    if widest == inf and reason not in (None, "", TIMED_OUT):
         reason += "; an input range would let the search end"
     return replace(known, reason=reason)
 

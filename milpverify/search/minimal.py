@@ -1,12 +1,12 @@
 """The cheapest attack: find a good one, then prove that the ball just inside it holds no violation."""
 
-import time
 from collections.abc import Callable
 from itertools import count
 from math import inf
 
 import numpy as np
 
+from milpverify import clock
 from milpverify.problem import TIMED_OUT, Outcome, Problem, Settings
 from milpverify.regions import Cost, Region
 from milpverify.search.branching import UNDECIDED
@@ -24,7 +24,7 @@ class Minimisation:
     def __init__(self, problem: Problem, cost: Cost, settings: Settings) -> None:
         self.problem, self.cost, self.settings = problem, cost, settings
         self.incumbent = Incumbent(problem, cost, settings)
-        self.began, self.doubt = time.monotonic(), ""
+        self.began, self.doubt = clock.now(), ""
 
     def run(self) -> Outcome:
         incumbent, region = self.incumbent, self.problem.region
@@ -64,11 +64,9 @@ class Minimisation:
 
     def _unreachable(self) -> bool:
         """Whether the whole region is soon shown to hold no violation, which saves trying every count."""
-        incumbent, until = self.incumbent, time.monotonic() + self.settings.remaining / 2
+        incumbent, until = self.incumbent, clock.now() + self.settings.remaining / 2
         search = Search(incumbent, lambda: self.problem.region)
-        return (
-            search.run(lambda: incumbent.witness is not None or time.monotonic() > until) and not search.doubt
-        )
+        return search.run(lambda: incumbent.witness is not None or clock.now() > until) and not search.doubt
 
     def _by_norm(self, changes: int | None) -> bool:
         """Empty the ball of the incumbent's target, starting again whenever that has shrunk a lot."""
@@ -93,7 +91,7 @@ class Minimisation:
             if self._finish(search, stale, changes) and not (search.doubt and stale()):
                 self.doubt = search.doubt
                 if search.doubt:
-                    self._raise_lower(changes, time.monotonic() + min(self.settings.remaining, FIRST_LOWER))
+                    self._raise_lower(changes, clock.now() + min(self.settings.remaining, FIRST_LOWER))
                 return not search.doubt
         return False
 
@@ -102,13 +100,13 @@ class Minimisation:
         deadline, limit = self.settings.deadline, self.settings.deadline - self.began
 
         def run_until(moment: float) -> bool:
-            return search.run(lambda: stale() or time.monotonic() >= moment)
+            return search.run(lambda: stale() or clock.now() >= moment)
 
         if self.incumbent.lower <= (changes or 0):
             pause = min(FIRST_LOWER, limit / 4)
             if run_until(self.began + pause) or stale():
                 return not search.frontier.items
-            self._raise_lower(changes, time.monotonic() + pause / 10)
+            self._raise_lower(changes, clock.now() + pause / 10)
         total = search.left
         if run_until(deadline - LAST_SHARE * limit if limit < inf else inf) or stale():
             return not search.frontier.items
@@ -120,7 +118,7 @@ class Minimisation:
         """Whether it is shown by then that nothing up to this cost violates. The root is always bounded."""
         incumbent = self.incumbent
         search = Search(incumbent, lambda: self._ball(changes, cost))
-        done = search.run(lambda: incumbent.upper <= cost or bool(search.doubt) or time.monotonic() >= until)
+        done = search.run(lambda: incumbent.upper <= cost or bool(search.doubt) or clock.now() >= until)
         return done and not search.doubt and incumbent.upper > cost
 
     def _raise_lower(self, changes: int | None, until: float) -> None:
@@ -131,7 +129,7 @@ class Minimisation:
         region = self.problem.region
         corner = np.where(region.high - region.centre > region.centre - region.low, region.high, region.low)
         ceiling = min(incumbent.target, float(self.cost.of(region, corner))) - paid
-        while (now := time.monotonic()) < (until if incumbent.lower > paid else self.settings.deadline):
+        while (now := clock.now()) < (until if incumbent.lower > paid else self.settings.deadline):
             proved = max(incumbent.lower - paid, 0)
             radius = proved + (ceiling - proved) / 3
             if not radius > proved * 1.001 or radius < 1e-30:

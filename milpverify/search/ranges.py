@@ -1,6 +1,5 @@
 """The range of each output over a set of inputs."""
 
-import time
 from collections.abc import Iterable
 from dataclasses import replace
 from math import inf
@@ -8,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from milpverify import clock
 from milpverify.arrays import Floats
 from milpverify.attacks.polish import polish
-from milpverify.bounds.propagate import Bounds, neuron_bounds
+from milpverify.bounding.propagate import Bounds, neuron_bounds
 from milpverify.network.circuit import Circuit
 from milpverify.problem import TIMED_OUT, Problem, Settings
 from milpverify.properties import Case, Conjunction
@@ -85,9 +85,7 @@ class _End:
         for _ in range(3):
             level = (floor + self.reached) / 2
             problem = self._problem(self.cases[index], level)
-            outcome = decide(
-                problem, replace(settings, deadline=min(settings.deadline, time.monotonic() + 0.02))
-            )
+            outcome = decide(problem, replace(settings, deadline=min(settings.deadline, clock.now() + 0.02)))
             if outcome.witness is not None:
                 self._descend(problem, outcome.witness, settings.deadline)
                 continue
@@ -134,7 +132,7 @@ def output_ranges(circuit: Circuit, cases: Iterable[Case], settings: Settings) -
     waiting = list(zip(ends, sizes.repeat(2).tolist(), strict=True))
     for _ in range(2):  # an equal share of the time for each, and then what the quick ones left
         for turn, (end, size) in enumerate(waiting):
-            deadline = time.monotonic() + settings.remaining / (len(waiting) - turn)
+            deadline = clock.now() + settings.remaining / (len(waiting) - turn)
             end.close(replace(settings, deadline=deadline), size)
         waiting = [(end, size) for end, size in waiting if end.reason == TIMED_OUT]
     return [

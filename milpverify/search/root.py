@@ -6,14 +6,15 @@ from math import inf
 import numpy as np
 from scipy import sparse
 
+from milpverify.activations import Kind, Kinds
 from milpverify.arrays import Bools, Floats
-from milpverify.bounds.energy import energy_cuts
-from milpverify.bounds.forward import forward_bounds, is_deep
-from milpverify.bounds.propagate import METHODS, Bounds, interval_floor, tighten, unbounded
-from milpverify.bounds.relaxation import Frame, relax
-from milpverify.network.circuit import Circuit
+from milpverify.bounding.energy import energy_cuts
+from milpverify.bounding.forward import forward_bounds, is_deep
+from milpverify.bounding.propagate import METHODS, Bounds, interval_floor, tighten, unbounded
+from milpverify.bounding.relaxation import Frame, relax
+from milpverify.network.circuit import Circuit, margin_circuit
 from milpverify.problem import Problem
-from milpverify.properties import Conjunction, Goal, margin_circuit
+from milpverify.properties import Conjunction, Goal
 from milpverify.regions import Region
 
 LOOSE = 0.06  # the share of unstable neurons at which a deep circuit is worth back-substitution too
@@ -115,7 +116,7 @@ class Root:
             circuit,
             weights=weights,
             bias=np.insert(circuit.bias, places, cuts.bias),
-            relu=np.insert(circuit.relu, places, False),
+            kinds=Kinds(np.insert(circuit.kinds.codes, places, Kind.LINEAR)),
             starts=np.append(circuit.starts[:-1], len(order)),
             rivals=np.insert(circuit.rivals, places, -1, axis=0),
         )

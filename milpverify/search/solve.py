@@ -1,16 +1,16 @@
 """The two questions, by any method: is there a violation, and which is the cheapest?"""
 
-import time
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from milpverify.bounds.cells import Cell
-from milpverify.bounds.conditioning import condition
-from milpverify.bounds.cutting import add_facets
-from milpverify.bounds.propagate import METHODS, NO_BALLS, Bounds, unbounded
-from milpverify.bounds.relaxation import relax
+from milpverify import clock
+from milpverify.bounding.cells import Cell
+from milpverify.bounding.conditioning import condition
+from milpverify.bounding.cutting import add_facets
+from milpverify.bounding.propagate import METHODS, NO_BALLS, Bounds, unbounded
+from milpverify.bounding.relaxation import relax
 from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
 from milpverify.problem import TIMED_OUT, Outcome, Problem, Settings
@@ -36,7 +36,7 @@ def decide(problem: Problem, settings: Settings) -> Outcome:
     if incomplete and search.frontier.items:
         too_loose = f"{settings.method} bounds are too loose to decide"
         return incumbent.outcome(reason=too_loose if settings.remaining > 0 else TIMED_OUT)
-    done = search.run(lambda: incumbent.settled or time.monotonic() >= settings.deadline)
+    done = search.run(lambda: incumbent.settled or clock.now() >= settings.deadline)
     if incumbent.settled:
         return incumbent.outcome()
     return incumbent.outcome(done and not search.doubt, search.doubt if done else TIMED_OUT)

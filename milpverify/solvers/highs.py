@@ -1,7 +1,6 @@
 """HiGHS, which reports most trouble by a return value and raises nothing: so every one is checked."""
 
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from math import inf
 from typing import Any
@@ -10,6 +9,7 @@ import highspy
 import numpy as np
 from highspy import HighsModelStatus, HighsStatus
 
+from milpverify import clock
 from milpverify.arrays import Floats
 from milpverify.solvers.model import NOT_NUMERIC, Model, Solution, Status
 from milpverify.solvers.scaling import Scaled, scaled
@@ -64,14 +64,14 @@ class Solver:
         cutoff: float = inf,
         start: Floats | None = None,
     ) -> Solution:
-        """Solve until `deadline`, on the clock of `time.monotonic`.
+        """Solve until `deadline`, on the clock of `clock.now`.
 
         The rest is for a MILP. It begins at `start`, is optimal within the relative `gap`, and stops
         once it has a point at or below `target` or a bound above `cutoff`.
         """
         if not self.model.is_numeric:
             return NOT_NUMERIC
-        if time.monotonic() >= deadline:
+        if clock.now() >= deadline:
             return Solution("timeout")
         form = scaled(self.model)
         try:
@@ -140,7 +140,7 @@ class Solver:
     def _run(
         self, form: Scaled, deadline: float, gap: float, target: float, cutoff: float, start: Floats | None
     ) -> None:
-        highs, remaining = self._highs, max(deadline - time.monotonic(), 0.0)
+        highs, remaining = self._highs, max(deadline - clock.now(), 0.0)
         if not self.model.integer.any():
             # An LP's limit counts the time of all earlier runs too.
             self._set(time_limit=highs.getRunTime() + remaining)

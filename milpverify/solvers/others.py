@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import time
 import warnings
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 import pulp
 
+from milpverify import clock
 from milpverify.errors import InputError
 from milpverify.solvers.model import NOT_NUMERIC, Model, Solution, Status, safe_bound
 from milpverify.solvers.scaling import scaled
@@ -65,7 +65,7 @@ class PulpSolver:
     def __call__(self, model: Model, deadline: float = inf, *, threads: int = 1, **_: float) -> Solution:
         if not model.is_numeric:
             return NOT_NUMERIC
-        if time.monotonic() >= deadline:
+        if clock.now() >= deadline:
             return Solution("timeout")
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -75,12 +75,12 @@ class PulpSolver:
 
     def _solve(self, model: Model, deadline: float, threads: int) -> Solution:
         problem, variables, relaxes = _translate(model)
-        seconds = max(deadline - time.monotonic(), 0.01)
+        seconds = max(deadline - clock.now(), 0.01)
         if self.name in _WHOLE_SECONDS and seconds < inf:
             seconds = max(int(seconds), 1)
-            deadline = min(deadline, time.monotonic() + seconds - _CLOCK_ERROR)
+            deadline = min(deadline, clock.now() + seconds - _CLOCK_ERROR)
         status, found = self._run(problem, seconds, threads, bool(model.integer.any()))
-        if status != "optimal" and time.monotonic() >= deadline:
+        if status != "optimal" and clock.now() >= deadline:
             status = "timeout"
         proves = relaxes and (self.name in _FAITHFUL or self.name in _PROOF_IN_LOG)
         # CBC also says infeasible of an unbounded model.

@@ -9,7 +9,7 @@ from milpverify.arrays import Floats
 from milpverify.network.heads import lower_goal
 from milpverify.network.model import Network
 from milpverify.problem import Problem
-from milpverify.properties import Conjunction, Goal
+from milpverify.properties import Goal, StackedGoal
 from milpverify.regions import Region
 from milpverify.witness.rounding import Rounder, nearest
 from milpverify.witness.runtime import session_of
@@ -50,37 +50,18 @@ def violates(network: Network, stated_goal: Goal, x: Floats) -> Floats | None:
     return _Referee(network, stated_goal)(nearest(np.ravel(x), network.dtype))
 
 
-class _Stacked:
-    """A goal as one matrix, so that testing a point takes one product however many conjunctions it has."""
-
-    def __init__(self, goal: Goal, network: Network) -> None:
-        sizes = [len(part.offset) for part in goal]
-        self.owner = np.repeat(np.arange(len(goal)), sizes)
-        self.on_inputs = [part for part in goal if part.inputs is not None]
-        self.separate = np.array([part.inputs is not None for part in goal], bool)
-        self.rows = Conjunction(
-            np.vstack([np.zeros((0, network.outputs)), *(part.outputs for part in goal)]),
-            np.concatenate([np.zeros(0), *(part.offset for part in goal)]),
-            np.concatenate([np.zeros(0, bool), *(part.strict for part in goal)]),
-        )
-
-    def met(self, x: Floats, y: Floats) -> bool:
-        if not np.isfinite(y).all():
-            return False
-        margins = self.rows.margins(x, y)
-        failed = self.separate.copy()
-        failed[self.owner[~np.where(self.rows.strict, margins < 0, margins <= 0)]] = True
-        return not failed.all() or any(part.met(x, y) for part in self.on_inputs)
-
-
 class _Referee:
     """Gives back a point of the model's type if it meets the goal, and otherwise None."""
 
     def __init__(self, network: Network, stated: Goal) -> None:
         self.network, self.goal = network, lower_goal(network, stated)
-        self.stated = _Stacked(stated, network)
-        self.lowered = self.stated if self.goal is stated else _Stacked(self.goal, network)
+        self.stated = StackedGoal.of(stated, network.outputs)
+        self.lowered = self.stated if self.goal is stated else StackedGoal.of(self.goal, network.outputs)
 
     def __call__(self, x: Floats) -> Floats | None:
-        replays = np.isfinite(x).all() and self.stated.met(x, run(self.network, x))
-        return x if replays and self.lowered.met(x, self.network.circuit.forward(x)) else None
+        if not np.isfinite(x).all():
+            return None
+        if not (np.isfinite(outputs := run(self.network, x)).all() and self.stated.met(x, outputs)):
+            return None
+        scores = self.network.circuit.forward(x)
+        return x if np.isfinite(scores).all() and self.lowered.met(x, scores) else None

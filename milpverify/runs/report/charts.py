@@ -16,8 +16,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
 
 from milpverify.arrays import Floats
+from milpverify.plots.scaling import draw_size, draw_stages, draw_unstable, fullest_stage, varied_sizes
 from milpverify.runs.report.stored import StoredRun
-from milpverify.runs.scaling_plot import draw_size, draw_stages, draw_unstable, fullest_stage, varied_sizes
 from milpverify.runs.summary import certified_range
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")

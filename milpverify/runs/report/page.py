@@ -10,8 +10,8 @@ from milpverify.results import Record
 from milpverify.runs.report.charts import Chart, charts
 from milpverify.runs.report.pictures import data_url, picture
 from milpverify.runs.report.stored import StoredRun
-from milpverify.runs.scaling import summarise
-from milpverify.runs.store import UNDECIDED
+from milpverify.store.files import UNDECIDED
+from milpverify.studies.scaling import summarise
 
 _HEAD = """<!doctype html>
 <html lang="en">

@@ -17,9 +17,9 @@ from milpverify.contours.deformations import Deformation
 from milpverify.errors import InputError
 from milpverify.problem import Settings
 from milpverify.results import Record, plain
-from milpverify.runs.scaling import STAGES
-from milpverify.runs.store import PER_INPUT, UNDECIDED, digest, read_rows
 from milpverify.runs.summary import Summary, distance_range
+from milpverify.store.files import PER_INPUT, UNDECIDED, digest, read_rows
+from milpverify.studies.scaling import STAGES
 
 PICTURES = 24
 """Attacks drawn for each run: a screen or two, and a page that stays small."""

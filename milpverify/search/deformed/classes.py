@@ -1,12 +1,12 @@
 """The class that is predicted at every value of one parameter."""
 
-import time
 from dataclasses import replace
 from math import inf
 from typing import Any
 
 import numpy as np
 
+from milpverify import clock
 from milpverify.arrays import Floats, Ints
 from milpverify.contours.deformations import DEFORMATION_COSTS, Deformed
 from milpverify.network.heads import class_labels
@@ -34,7 +34,7 @@ def class_intervals(
     for end in np.nan_to_num(region.ends[:, index], posinf=far, neginf=-far).tolist():
         found: list[tuple[float, float, int]] = []
         for leg in legs(network.circuit, region, nearest, end) if end != nearest else ():
-            if time.monotonic() > deadline:
+            if clock.now() > deadline:
                 return None
             found += zip(*(part.tolist() for part in _winners(leg)), strict=True)
         sides.append(found)

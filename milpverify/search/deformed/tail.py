@@ -38,7 +38,7 @@ def last_change(
             roots.append(-intercept / slope)
         return slope, intercept
 
-    for neuron, (relu, bias) in enumerate(zip(circuit.relu, circuit.bias.tolist(), strict=True)):
+    for neuron, (relu, bias) in enumerate(zip(circuit.kinds.rectified, circuit.bias.tolist(), strict=True)):
         if settings.remaining <= 0:
             raise TimeoutError
         row = slice(*weights.indptr[neuron : neuron + 2])

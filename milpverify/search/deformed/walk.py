@@ -48,7 +48,7 @@ def _columns(circuit: Circuit) -> tuple[Ints, Ints, Floats, Bools, int]:
     """For each value, the values that read it and with what weights."""
     columns = circuit.weights.tocsc()
     columns.sort_indices()
-    relu = np.r_[np.zeros(circuit.inputs, bool), circuit.relu]
+    relu = np.r_[np.zeros(circuit.inputs, bool), circuit.kinds.rectified]
     targets = (columns.indices + circuit.inputs).astype(np.uint32)
     return (
         columns.indptr.astype(np.uint64),
