@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import inf
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -22,6 +22,14 @@ Accept: TypeAlias = Callable[[Floats], Floats | None]
 """Rounds a candidate to the model's type and replays it. Gives the witness, or None if it is none."""
 
 
+def is_closed(lower: float, upper: float, gap: float, resolution: float) -> bool:
+    """Whether a minimum is known. `resolution` is the difference in cost that the model's type hides.
+
+    lower = inf,   or   upper < inf and upper - lower <= max(gap * upper, resolution)
+    """
+    return lower == inf or (upper < inf and upper - lower <= max(gap * upper, resolution))
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Is there a point of the region at which the circuit's outputs meet the goal?
@@ -34,6 +42,17 @@ class Problem:
     goal: Goal
     accept: Accept
     epsilon: float = 2.0**-23
+
+    @classmethod
+    def unreplayed(cls, circuit: Circuit, region: Region, goal: Goal, epsilon: float) -> Self:
+        """A problem over a box, which accepts any point that meets the goal in the float64 circuit."""
+
+        def accept(candidate: Floats) -> Floats | None:
+            x = np.clip(candidate, region.low, region.high)
+            y = circuit.forward(x)
+            return x if any(conjunction.met(x, y) for conjunction in goal) else None
+
+        return cls(circuit, region, goal, accept, epsilon)
 
     def grain(self, cost: Cost, witness: Floats) -> float:
         """What one rounding of each changed input, away from the centre, would add to a witness's cost."""

@@ -36,6 +36,21 @@ class Conjunction:
     def met(self, x: Floats, y: Floats) -> bool:
         return bool(self.holds(x, y).all())
 
+    def input_rows(self, inputs: int) -> Floats:
+        """The coefficients of x, written out even where they are all zero."""
+        return np.zeros((len(self.offset), inputs)) if self.inputs is None else self.inputs
+
+    @staticmethod
+    def all_of(*parts: "Conjunction") -> "Conjunction":
+        """The conditions of one or more conjunctions, in order. Their clearances are not carried over."""
+        width = max((part.inputs.shape[1] for part in parts if part.inputs is not None), default=0)
+        return Conjunction(
+            np.concatenate([part.outputs for part in parts]),
+            np.concatenate([part.offset for part in parts]),
+            np.concatenate([part.strict for part in parts]),
+            np.concatenate([part.input_rows(width) for part in parts]) if width else None,
+        )
+
 
 Goal: TypeAlias = tuple[Conjunction, ...]
 """Met where any of its conjunctions is."""
@@ -62,24 +77,19 @@ class StackedGoal:
 
     @classmethod
     def of(cls, goal: Goal, outputs: int) -> Self:
-        edges = np.cumsum([0, *(max(len(conjunction.offset), 1) for conjunction in goal)])
-        width = next((part.inputs.shape[1] for part in goal if part.inputs is not None), None)
-        rows = Conjunction(
-            np.zeros((edges[-1], outputs)),
-            np.full(edges[-1], -1.0),
-            np.zeros(edges[-1], bool),
-            None if width is None else np.zeros((edges[-1], width)),
-        )
-        for part, start in zip(goal, edges, strict=False):
-            own = slice(start, start + len(part.offset))
-            rows.outputs[own], rows.offset[own], rows.strict[own] = part.outputs, part.offset, part.strict
-            if rows.inputs is not None and part.inputs is not None:
-                rows.inputs[own] = part.inputs
-        return cls(rows, edges)
+        always = Conjunction(np.zeros((1, outputs)), np.array([-1.0]), np.zeros(1, bool))
+        empty = Conjunction(np.zeros((0, outputs)), np.zeros(0), np.zeros(0, bool))
+        parts = [part if len(part.offset) else always for part in goal]
+        return cls(Conjunction.all_of(empty, *parts), np.cumsum([0, *(len(part.offset) for part in parts)]))
 
     def largest(self, by_row: NDArray[Any]) -> NDArray[Any]:
         """For each conjunction, the largest of its rows' values along the last axis. For flags, any."""
-        return np.maximum.reduceat(by_row, self.edges[:-1], axis=-1)
+        one_row_each = self.edges[-1] == len(self.edges) - 1
+        return by_row if one_row_each else np.maximum.reduceat(by_row, self.edges[:-1], axis=-1)
+
+    def possible(self, margins: Floats) -> Bools:
+        """The conjunctions of which no row has a positive margin."""
+        return ~self.largest(margins > 0)
 
     def met(self, x: Floats, y: Floats) -> bool:
         return not self.largest(~self.rows.holds(x, y)).all()

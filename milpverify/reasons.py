@@ -18,6 +18,7 @@ class Reason(StrEnum):
     NO_LOWER_BOUND = "{} proves no lower bound"
     NO_ATTACK = "{} found no attack"
     UNBOUNDED = "no attack lies within the lower bound; an input range would let the search end"
+    UNLIMITED = "no attack lies within the lower bound, and nothing is proved beyond it"
     COUPLED = "the head ties the outputs together, so this range only encloses the exact one"
     NOT_LINEAR = "{}"
 
@@ -26,8 +27,9 @@ class Reason(StrEnum):
     FLOAT16 = "the model's float16 rounding could meet the goal where real arithmetic does not"
     FLOAT16_RANGE = "the range is widened by the model's float16 rounding"
     OVERFLOW = "the bounds overflow"
-    BLURRED = "the allowance for rounding grows too large in this network"
+    ALLOWANCE_TOO_LARGE = "the allowance for rounding grows too large in this network"
     GAP_TOO_FINE = "the gap that was asked for is finer than the solver's tolerances"
+    CONTRADICTED = "the solver's bound contradicts a witness"
     SOLVER_FAILED = "the solver failed: {}"
 
     def message(self, detail: str = "") -> str:

@@ -42,6 +42,20 @@ class Region:
     def is_box(self) -> bool:
         return self.l1 == self.l2 == inf and self.l0 >= len(self.centre)
 
+    @property
+    def is_bounded(self) -> bool:
+        return bool(np.isfinite(self.high - self.low).all())
+
+    @property
+    def nearest(self) -> Floats:
+        """The point of the box that is closest to the centre in every norm at once."""
+        return np.clip(self.centre, self.low, self.high)
+
+    @property
+    def farthest(self) -> Floats:
+        """The corner of the box that is furthest from the centre in every norm at once."""
+        return np.where(self.high - self.centre > self.centre - self.low, self.high, self.low)
+
     def within(self, norm: Norm | Literal["l0"], radius: float) -> Self:
         """The part of this region in a ball. The box shrinks to the ball's extent."""
         if norm == "l0":

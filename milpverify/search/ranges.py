@@ -7,135 +7,124 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milpverify import clock
+from milpverify import clock, tuning
 from milpverify.arrays import Floats
 from milpverify.attacks.polish import polish
-from milpverify.bounding.propagate import Bounds, neuron_bounds
+from milpverify.bounding.propagate import neuron_bounds
 from milpverify.network.circuit import Circuit
-from milpverify.problem import TIMED_OUT, Problem, Settings
+from milpverify.problem import Outcome, Problem, Settings
 from milpverify.properties import Case, Conjunction
+from milpverify.reasons import Reason
 from milpverify.regions import Region
 from milpverify.search.solve import decide
 
-FLOOR = (
-    2.0**-23
-)  # of an output's size: the tolerance for an end near zero, where a relative gap means nothing
-SAMPLES = 32  # points of each box from which that size is taken
+# For an end near zero a relative gap means nothing, so the tolerance is at least this share of the output's
+# size. That size is the largest that the output has at so many random points of each box.
+FLOOR, SAMPLES = 2.0**-23, 32
 
 
 class OutputRange(NamedTuple):
-    """Proved bounds. If `optimal`, each is within the gap of a value that the output takes."""
+    """Proved bounds. Without a `reason`, each is within the gap of a value that the output takes."""
 
     low: float
     high: float
-    optimal: bool
-    reason: str
+    reason: Reason | None = None
+    detail: str = ""
+
+    @property
+    def optimal(self) -> bool:
+        return self.reason is None
 
 
 class _End:
-    """The minimum of one linear function of the outputs: `proved` <= minimum <= `reached`."""
+    """The minimum of direction @ outputs, with  min(bounds) <= minimum <= reached.
 
-    def __init__(self, circuit: Circuit, cases: list[Case], direction: Floats, boxes: list[Bounds]) -> None:
+    There is a bound for each case. `ends` holds the two ends of the function's range in each, to begin with.
+    """
+
+    def __init__(self, circuit: Circuit, cases: list[Case], direction: Floats, ends: Floats) -> None:
         self.circuit, self.cases, self.direction = circuit, cases, direction
-        ends = np.array(
-            [
-                np.array(box)[:, -circuit.outputs :][:, direction != 0] @ direction[direction != 0]
-                for box in boxes
-            ]
-        )
-        self.bounds: list[float] = ends.min(axis=1).tolist()
-        self.beyond = float(2 * abs(ends).max() + 1)  # above every value, to find a first one
-        self.reached, self.reason = inf, ""
+        self.bounds: list[float] = ends.min(axis=0).tolist()
+        self.beyond = float(2 * abs(ends).max() + 1)  # Every value is below this, so it finds a first one.
+        self.reached = inf
 
-    @property
-    def proved(self) -> float:
-        return min(self.bounds)
-
-    def close(self, settings: Settings, size: float) -> None:
+    def close(self, settings: Settings, size: float) -> Outcome:
         """Ask for lower and lower values until there is none. A question that drags on is made easier."""
-        self.reason, caution = "", 0.0
+        caution = 0.0
         while True:
             tolerance = max(settings.gap * abs(self.reached), FLOOR * size) if self.reached < inf else 0
             index = int(np.argmin(self.bounds))
             if self.bounds[index] == inf or self.reached - self.bounds[index] <= tolerance:
-                return
+                return Outcome(proved=True)
             if settings.remaining <= 0 or self.beyond == inf:
-                self.reason = TIMED_OUT if self.beyond < inf else "the bounds overflow"
-                return
+                return Outcome(reason=Reason.TIMED_OUT if self.beyond < inf else Reason.OVERFLOW)
             step = max(0.9 * tolerance, caution * (self.reached - self.bounds[index]))
             level = self.reached - step if self.reached < inf else self.beyond
             deadline = settings.deadline - (0 if caution else 0.2 * min(settings.remaining, 1e9))
-            problem = self._problem(self.cases[index], level)
-            outcome = decide(problem, replace(settings, deadline=deadline))
+            outcome = self._ask(index, level, settings, deadline)
             if outcome.witness is not None:
-                self._descend(problem, outcome.witness, settings.deadline)
                 if self.reached < inf and not caution:
                     self._probe(index, settings)
-            elif outcome.proved:
-                self.bounds[index] = level if self.reached < inf else inf
-            elif outcome.reason == TIMED_OUT:
+            elif outcome.reason is Reason.TIMED_OUT:
                 caution = 0.5
-            else:
-                self.reason = outcome.reason
-                return
+            elif not outcome.proved:
+                return replace(outcome, reason=outcome.reason or Reason.NO_PROOF)
 
     def _probe(self, index: int, settings: Settings) -> None:
         """Halve the gap by quick searches, so that witnesses do not creep down in tiny steps."""
         floor = self.bounds[index]
-        for _ in range(3):
+        for _ in range(tuning.RANGE_PROBES):
             level = (floor + self.reached) / 2
-            problem = self._problem(self.cases[index], level)
-            outcome = decide(problem, replace(settings, deadline=min(settings.deadline, clock.now() + 0.02)))
-            if outcome.witness is not None:
-                self._descend(problem, outcome.witness, settings.deadline)
-                continue
-            floor = level
-            if outcome.proved:
-                self.bounds[index] = level
+            deadline = min(settings.deadline, clock.now() + tuning.RANGE_PROBE_SECONDS)
+            if self._ask(index, level, settings, deadline).witness is None:
+                floor = level
 
-    def _descend(self, problem: Problem, point: Floats, deadline: float) -> None:
-        for conjunction in problem.goal[:1]:
-            better = polish(problem, None, point, conjunction, deadline)
-            for x in (point, point if better is None else better):
-                self.reached = min(self.reached, float(self.circuit.forward(x) @ self.direction))
-
-    def _problem(self, case: Case, level: float) -> Problem:
-        goal = tuple(
-            Conjunction(
-                np.vstack([c.outputs, self.direction]),
-                np.append(c.offset, -level),
-                np.append(c.strict, True),
-                None if c.inputs is None else np.vstack([c.inputs, np.zeros(self.circuit.inputs)]),
-            )
-            for c in case.goal
-        )
-        region = Region.box(case.low, case.high)
-
-        def accept(point: Floats) -> Floats | None:
-            x = np.clip(point, case.low, case.high)
-            y = self.circuit.forward(x)
-            return x if any(conjunction.met(x, y) for conjunction in goal) else None
-
-        return Problem(self.circuit, region, goal, accept, epsilon=2.0**-40)
+    def _ask(self, index: int, level: float, settings: Settings, deadline: float) -> Outcome:
+        """Search one case for a value below the level, and tighten `reached` or its bound by the answer."""
+        case = self.cases[index]
+        below = Conjunction(self.direction[None], np.array([-level]), np.ones(1, bool))
+        goal = tuple(Conjunction.all_of(conditions, below) for conditions in case.goal)
+        problem = Problem.unreplayed(self.circuit, Region.box(case.low, case.high), goal, epsilon=2.0**-40)
+        outcome = decide(problem, replace(settings, deadline=deadline))
+        if outcome.witness is not None:
+            for x in (outcome.witness, polish(problem, None, outcome.witness, goal[0], settings.deadline)):
+                if x is not None:
+                    self.reached = min(self.reached, float(self.circuit.forward(x) @ self.direction))
+        elif outcome.proved:
+            self.bounds[index] = level if self.reached < inf else inf
+        return outcome
 
 
-def output_ranges(circuit: Circuit, cases: Iterable[Case], settings: Settings) -> list[OutputRange]:
-    """The ranges over the union of the cases, whose goals hold only conditions on the inputs."""
+def output_ranges(
+    circuit: Circuit, cases: Iterable[Case], settings: Settings, known: tuple[Floats, Floats] | None = None
+) -> list[OutputRange]:
+    """The ranges over the union of the cases, whose goals hold only conditions on the inputs.
+
+    `known` is a proved low and high of the outputs, with a row per case, or a vector if there is one case.
+    It saves a pass of `crown`, unless it is infinite or covers several cases at once.
+    """
     cases, outputs = list(cases), circuit.outputs
-    boxes = [neuron_bounds(circuit, Region.box(c.low, c.high), "crown", settings.deadline) for c in cases]
-    ends = [_End(circuit, cases, sign * row, boxes) for row in np.eye(outputs) for sign in (1, -1)]
-    pairs = list(zip(ends[::2], ends[1::2], strict=True))
+    boxes = np.reshape(known or (), (2, -1, outputs))
+    if boxes.shape[1] != len(cases) or not np.isfinite(boxes).all():
+        found = [neuron_bounds(circuit, Region.box(c.low, c.high), "crown", settings.deadline) for c in cases]
+        boxes = np.stack([(each.low[-outputs:], each.high[-outputs:]) for each in found], axis=1)
     shares = np.random.default_rng(0).random((SAMPLES, circuit.inputs))
-    sizes = np.max(
-        [abs(circuit.forward(c.low + shares * (c.high - c.low))).max(axis=0) for c in cases], axis=0
-    )
-    waiting = list(zip(ends, sizes.repeat(2).tolist(), strict=True))
-    for _ in range(2):  # an equal share of the time for each, and then what the quick ones left
-        for turn, (end, size) in enumerate(waiting):
+    sampled = [circuit.forward(case.low + shares * (case.high - case.low)) for case in cases]
+    sizes = np.abs(sampled).max(axis=(0, 1)).tolist()
+    # The key (k, 1) is the minimum of output k, and (k, -1) is that of its negative.
+    ends = {
+        (k, sign): _End(circuit, cases, sign * row, sign * boxes[..., k])
+        for k, row in enumerate(np.eye(outputs))
+        for sign in (1, -1)
+    }
+    outcomes = dict.fromkeys(ends, Outcome(reason=Reason.TIMED_OUT))
+    for _ in range(2):  # Each end gets an equal share of the time, and then of what the quick ones left.
+        waiting = [key for key, outcome in outcomes.items() if outcome.reason is Reason.TIMED_OUT]
+        for turn, (k, sign) in enumerate(waiting):
             deadline = clock.now() + settings.remaining / (len(waiting) - turn)
-            end.close(replace(settings, deadline=deadline), size)
-        waiting = [(end, size) for end, size in waiting if end.reason == TIMED_OUT]
+            outcomes[k, sign] = ends[k, sign].close(replace(settings, deadline=deadline), sizes[k])
+    worst = [outcomes[k, -1] if outcomes[k, 1].proved else outcomes[k, 1] for k in range(outputs)]
     return [
-        OutputRange(low.proved, -high.proved, not (low.reason or high.reason), low.reason or high.reason)
-        for low, high in pairs
+        OutputRange(min(ends[k, 1].bounds), -min(ends[k, -1].bounds), outcome.reason, outcome.detail)
+        for k, outcome in enumerate(worst)
     ]

@@ -7,7 +7,7 @@ from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
 from milpverify.problem import Settings
 from milpverify.properties import Case, Conjunction
-from milpverify.search.ranges import output_ranges
+from milpverify.search.ranges import OutputRange, output_ranges
 
 ANYWHERE = (Conjunction(np.zeros((0, 1)), np.zeros(0), np.zeros(0, bool)),)
 WHOLE = [Case(-np.ones(1), np.ones(1), ANYWHERE)]
@@ -29,4 +29,4 @@ def test_a_range_is_within_the_gap_however_loose_the_relaxation(seed):
 def test_an_output_that_is_always_zero_has_that_range():
     graph = Graph(1)
     graph.relu(graph.affine([0], np.ones((1, 1)), np.full(1, -2.0)))
-    assert output_ranges(lower(graph), WHOLE, Settings()) == [(0, 0, True, "")]
+    assert output_ranges(lower(graph), WHOLE, Settings()) == [OutputRange(0, 0)]
