@@ -13,8 +13,8 @@ import milpverify
 from experiments import page, study
 from experiments.data import Subject, subjects
 from experiments.journal import Journal, Unit, brief
-from milpverify.cli.scaling import sizes
-from milpverify.plots.contours import drawing
+from milpverify.api.values import positive_integers
+from milpverify.plots.figures import drawing
 from milpverify.plots.scaling import log_scale
 from milpverify.studies.scaling_networks import generate_network
 
@@ -26,8 +26,8 @@ QUICK = {"samples": 1, "timeout": 1.0, "depths": [50, 500]}
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     study.add_arguments(parser)
     add = parser.add_argument
-    add("--widths", type=sizes, metavar="LIST", help="default: 10,20")
-    add("--depths", type=sizes, metavar="LIST", help="default: 50,100,200,300,400,500")
+    add("--widths", type=positive_integers, metavar="LIST", help="default: 10,20")
+    add("--depths", type=positive_integers, metavar="LIST", help="default: 50,100,200,300,400,500")
     add("--costs", type=study.names, metavar="LIST", help="default: count+l1,count+l2")
     add("--switching", type=float, metavar="SHARE", help="of the seeded networks' ReLUs (default: 0.05)")
 

@@ -21,15 +21,15 @@ from experiments import page, study
 from experiments.journal import Journal, Unit
 from experiments.processes import filled, metered, pinned
 from experiments.tables import benchmark_table, markdown
-from milpverify.api.choices import TIMEOUT
-from milpverify.api.options import indices
-from milpverify.cli.options import positive_integer
+from milpverify.api.indices import indices
+from milpverify.api.options import option
+from milpverify.api.values import positive_integer
 from milpverify.cli.output import say
 from milpverify.errors import InputError
 from milpverify.formats.claims import read_verdicts
 from milpverify.formats.competition import verdict_of
 from milpverify.formats.instances import Instance, read_instances
-from milpverify.plots.contours import drawing
+from milpverify.plots.figures import drawing
 from milpverify.plots.scaling import draw_cactus
 from milpverify.store.files import digest
 from milpverify.studies.crosscheck.tools import Tool
@@ -79,7 +79,7 @@ def run(args: argparse.Namespace) -> int:
     for tool in tools:
         tool.check_installed()
     args.cores = args.cores or max(1, available_cores() // args.jobs)
-    chosen = indices("rows", args.rows, len(listed), "instances")[:: args.stride].tolist()
+    chosen = indices("rows", args.rows, len(listed))[:: args.stride].tolist()
     name = f"benchmark_{args.name or args.instances.absolute().parent.name}"
     with pinned(args.cores * args.jobs, args.first_core):
         parts = [_run_tool(tool, name, {row: listed[row] for row in chosen}, args) for tool in tools]
@@ -124,7 +124,7 @@ def _run_tool(
 
     units = []
     for row, instance in instances.items():
-        limit = min(args.timeout, instance.timeout or (TIMEOUT if args.timeout == inf else inf))
+        limit = min(args.timeout, instance.timeout or (option({}, "timeout") if args.timeout == inf else inf))
         columns = {"tool": tool.name, "row": row, "onnx": instance.onnx.name, "vnnlib": instance.vnnlib.name}
         identity = (tool.words, args.cores, args.jobs, args.start_up, digest(instance.onnx, instance.vnnlib))
         units.append(Unit(columns | {"limit": limit}, identity, partial(compute, instance, limit)))

@@ -20,7 +20,7 @@ import milpverify
 from experiments import page, study
 from experiments.journal import Journal
 from experiments.processes import metered
-from milpverify.results import Record
+from milpverify.records import Record
 from milpverify.studies.scaling_networks import CLASSES, generate_network
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -10,8 +10,9 @@ import milpverify
 from experiments import page, study
 from experiments.data import ARCHITECTURES, DATASETS, Subject, subjects
 from experiments.journal import Journal, Unit
-from milpverify.cli.options import positive_integer
-from milpverify.plots.contours import AXIS_NAMES, drawing
+from milpverify.api.values import positive_integer
+from milpverify.plots.figures import drawing
+from milpverify.plots.parameters import AXIS_NAMES
 
 STEPS = {"rotate": 3.0, "translate_x": 0.01}
 WAYS = {

@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from milpverify.results import Record, plain
+from milpverify.reasons import Reason
+from milpverify.records import Record
+from milpverify.results import plain
 from milpverify.store.files import Run, Store, digest, versions
 from milpverify.studies.scaling import timed_record
-from milpverify.workers.job import LOST
 from milpverify.workers.pool import available_cores
 
 
@@ -54,7 +55,9 @@ class Journal:
                 stored = {"status": "done", "rows": plain(unit.compute())}
                 if ended.is_set():
                     return None  # Ctrl-C took its worker away
-                if lost := [row["reason"] for row in stored["rows"] if LOST in str(row.get("reason"))]:
+                if lost := [
+                    row["reason"] for row in stored["rows"] if Reason.WORKER_LOST.explains(row.get("reason"))
+                ]:
                     print(f"{self.name}: {unit.columns}: {lost[0]}; a rerun tries again", file=sys.stderr)
                 else:
                     with lock:

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from milpverify.errors import InputError
-from milpverify.results import Record
+from milpverify.records import Record
 
 
 @contextmanager

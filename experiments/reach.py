@@ -20,8 +20,8 @@ from experiments.data import ARCHITECTURES, DATASETS, Subject, subjects
 from experiments.journal import Journal, Unit, brief
 from experiments.processes import filled, metered, pinned, worker_memory
 from experiments.tables import markdown, reach_table
-from milpverify.api.options import indices
-from milpverify.cli.options import pair, positive_integer
+from milpverify.api.indices import indices
+from milpverify.api.values import pair, positive_integer
 from milpverify.cli.output import say
 
 AGREEMENT = 3e-4
@@ -102,7 +102,7 @@ def _units(subject: Subject, cost: str, known: pd.DataFrame, args: argparse.Name
         for row, value, own in zip(known["row"], known["minimum"], ranges, strict=True)
         if own == valid
     }
-    rows = minima if args.reference else indices("rows", args.rows, len(subject.points), "rows").tolist()
+    rows = minima if args.reference else indices("rows", args.rows, len(subject.points)).tolist()
     options = {"minimize": cost, "input_range": valid, "timeout": args.timeout, "workers": args.workers}
     columns = {"network": subject.name, "cost": cost, "range": "{:g}:{:g}".format(*valid) if valid else ""}
     return [

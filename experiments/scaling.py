@@ -9,11 +9,12 @@ import pandas as pd
 import milpverify
 from experiments import page, study
 from experiments.journal import Journal, Unit
-from milpverify.plots.contours import drawing
+from milpverify.plots.figures import drawing
 from milpverify.plots.scaling import draw_size, draw_stages, draw_unstable
+from milpverify.records import STAGES
 from milpverify.results import plain
 from milpverify.store.files import digest
-from milpverify.studies.scaling import STAGES, scaling
+from milpverify.studies.scaling import scaling
 from milpverify.studies.scaling_networks import generate_network
 
 FULL = {"samples": 20, "timeout": 60.0, "minimize": "linf"}

@@ -5,8 +5,8 @@ import time
 from math import inf
 from pathlib import Path
 
-from milpverify.cli.options import positive_integer
-from milpverify.results import Record
+from milpverify.api.values import positive_integer
+from milpverify.records import Record
 from milpverify.workers.pool import available_cores
 
 

@@ -4,7 +4,7 @@ from math import inf
 
 import pandas as pd
 
-from milpverify.results import Record
+from milpverify.records import Record
 
 SOLVED = ("sat", "unsat", "optimal", "none")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from experiments import study
-from milpverify.cli.options import positive_integer
+from milpverify.api.values import positive_integer
 from milpverify.errors import InputError
 
 LAYERS = {

@@ -15,7 +15,7 @@ from experiments import page, study
 from experiments.data import Subject, subjects
 from experiments.journal import Journal, Unit
 from experiments.tables import markdown, witness_table
-from milpverify.api.options import indices
+from milpverify.api.indices import indices
 from milpverify.cli.output import say
 from milpverify.regions import COSTS
 
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
         )
         for subject in subjects(args.data, args.networks)
         for cost in COSTS
-        for row in indices("rows", args.rows, len(subject.points), "rows").tolist()
+        for row in indices("rows", args.rows, len(subject.points)).tolist()
     ]
     table = journal.run([units])
     journal.save(table, {"rows": args.rows, "timeout": args.timeout})

@@ -1,4 +1,7 @@
-"""Exact verification and minimal attacks for piecewise-linear neural networks."""
+"""Exact verification and minimal attacks for piecewise-linear neural networks.
+
+The functions print nothing, and raise `InputError` for bad input.
+"""
 
 import os
 from importlib import import_module
@@ -7,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from milpverify.errors import InputError as InputError
 
 if TYPE_CHECKING:
-    from milpverify.api.functions import attack as attack
-    from milpverify.api.functions import bounds as bounds
-    from milpverify.api.functions import certify as certify
-    from milpverify.api.functions import export as export
-    from milpverify.api.functions import verify as verify
+    from milpverify.api.exporting import export as export
     from milpverify.api.models import load as load
+    from milpverify.api.ranges import bounds as bounds
+    from milpverify.api.studies import attack as attack
+    from milpverify.api.studies import certify as certify
+    from milpverify.api.verification import verify as verify
     from milpverify.contours.conventions import Tracing as Tracing
     from milpverify.contours.extraction import extract_contour as extract_contour
     from milpverify.network.model import Network as Network
@@ -32,7 +35,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 # Each name loads on first use, so that importing the package costs nothing.
 _HOMES = {
-    **dict.fromkeys(("certify", "attack", "verify", "bounds", "export"), "api.functions"),
+    **dict.fromkeys(("certify", "attack"), "api.studies"),
+    "verify": "api.verification",
+    "bounds": "api.ranges",
+    "export": "api.exporting",
     **dict.fromkeys(("Attack", "Certificate", "OutputBounds", "Verdict"), "results"),
     "load": "api.models",
     "Network": "network.model",

@@ -1,15 +1,17 @@
 """The answers that users get: frozen objects, and their records for JSON and tables."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from math import inf, isfinite
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from milpverify.arrays import Floats
+from milpverify.records import Record
 
-Record: TypeAlias = dict[str, Any]
-"""A result as plain JSON values. An infinite or absent number is None."""
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 OCCASIONAL = ("parameters", "note", "classes", "interval", "robustness")
 """Fields that only deformations and ties have. A record leaves them out where they are None."""
@@ -37,7 +39,7 @@ class Result:
                 object.__setattr__(self, name, frozen)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Arrays come out of a pickle writeable."""
+        """Freeze the arrays again, since they come out of a pickle writeable."""
         vars(self).update(state)
         self.__post_init__()
 
@@ -148,6 +150,14 @@ class OutputBounds(Result):
     lower: float = -inf
     upper: float = inf
     relaxations: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+
+def to_frame(results: Iterable[Result]) -> "DataFrame":
+    """A row for each result and a column for each field. Witnesses stay arrays, and infinity stays."""
+    import pandas as pd
+
+    frame = pd.DataFrame([result.fields() for result in results])
+    return frame.drop(columns=[name for name in OCCASIONAL if name in frame and frame[name].isna().all()])
 
 
 def plain(value: Any) -> Any:

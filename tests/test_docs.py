@@ -1,6 +1,7 @@
 """Every ```sh and ```python block of a page runs, in order, in a scratch copy of the examples."""
 
 import os
+import pkgutil
 import re
 import shlex
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import milpverify
 from milpverify.api.options import CertifyOptions
 from milpverify.cli import COMMANDS, main
 
@@ -85,3 +87,21 @@ def test_every_option_is_documented(capsys):
         assert [option for option in options if option not in manual] == [], command
     python = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
     assert [name for name in CertifyOptions.__annotations__ if f"`{name}`" not in python] == []
+
+
+# Paths that the documentation of a release has shown stay importable, even if a page stops showing them.
+RELEASED_PATHS = [
+    "milpverify.runs.report.write_report",
+    "milpverify.contours.conventions.Tracing",
+    "milpverify.contours.extraction.extract_contour",
+]
+
+
+def test_every_documented_import_path_works():
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    imported = re.findall(r"^from (milpverify\S*) import (\w+)", manual, re.MULTILINE)
+    dotted = re.findall(r"(?<![\w/.])milpverify(?:\.\w+)+", manual)
+    for path in {*RELEASED_PATHS, *dotted, *map(".".join, imported)}:
+        assert pkgutil.resolve_name(path) is not None, path
+    for path in RELEASED_PATHS:
+        assert pkgutil.resolve_name(path) is getattr(milpverify, path.rpartition(".")[2])

@@ -95,7 +95,7 @@ class Toy:
         return self.seconds
 
     def salvage(self, task, outcome, seconds):
-        known = {"lower": outcome.lower, "upper": outcome.upper, "reason": outcome.reason}
+        known = {"lower": outcome.lower, "upper": outcome.upper, "reason": outcome.message}
         return {"row": task[0], "status": "unknown", **known}
 
     def key(self, task):

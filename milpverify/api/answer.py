@@ -17,11 +17,11 @@ from milpverify.network import heads
 from milpverify.network.model import Label, Network
 from milpverify.problem import Outcome, Settings
 from milpverify.properties import Goal
+from milpverify.reasons import Reason
 from milpverify.regions import COSTS
 from milpverify.results import Attack, Certificate
 from milpverify.search.executed import decide_executed, minimize_executed
 from milpverify.witness.replay import make_problem, run
-from milpverify.workers.job import LOST
 
 BOX_NOTE = "a witness in the enclosing box may be no real deformation; without --box it is one"
 TIE_NOTE = "a tie: the witness meets the goal only to within rounding, so another runtime may disagree"
@@ -34,19 +34,6 @@ class Sample:
     row: int
     x: Floats
     label: Label | None = None
-
-
-def prepare(query: Query, settings: Settings) -> None:
-    """Do once what would otherwise count against the first sample's time."""
-    if query.parametric:
-        from milpverify.search import deformed
-
-        deformed.prepare(query.network, query.deformed(np.zeros(query.network.inputs)), query.cost)
-    if not query.parametric or settings.method != "exact":
-        from milpverify.search.solve import warm_up
-
-        warm_up()
-    prepare_network(query.network)
 
 
 def prepare_network(network: Network) -> None:
@@ -161,7 +148,7 @@ def to_result(query: Query, sample: Sample, outcome: Outcome, seconds: float) ->
             return Certificate(status="violated", **fields)
         if outcome.proved:
             return Certificate(status="holds", **fields)
-        return Certificate(status="unknown", reason=reason_of(outcome), **fields)
+        return Certificate(status="unknown", reason=outcome.message, **fields)
 
     if witness is not None:
         step = witness - sample.x
@@ -172,12 +159,8 @@ def to_result(query: Query, sample: Sample, outcome: Outcome, seconds: float) ->
         return Attack(status="none", lower=inf, **fields)
     if outcome.proved:
         return Attack(status="optimal", lower=float(outcome.lower), **fields)
-    fields |= {"lower": float(outcome.lower), "reason": reason_of(outcome)}
-    return Attack(status="unknown" if outcome.message.startswith(LOST) else "bounded", **fields)
-
-
-def reason_of(outcome: Outcome) -> str:
-    return outcome.reason or "the search ended without a proof"
+    fields |= {"lower": float(outcome.lower), "reason": outcome.message}
+    return Attack(status="unknown" if outcome.reason is Reason.WORKER_LOST else "bounded", **fields)
 
 
 def _names(query: Query, sample: Sample) -> dict[str, Any]:

@@ -1,30 +1,35 @@
 """One sample's query as a file for other tools."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from milpverify.api.answer import label_index
-from milpverify.api.options import FilePath
-from milpverify.api.samples import Data, Labels, source_name
+from milpverify.api.models import Model
+from milpverify.api.options import Data, ExportOptions, given
+from milpverify.api.samples import Labels, source_name
 from milpverify.api.studies import plan
 from milpverify.errors import InputError
 from milpverify.formats.export import export_problem
-from milpverify.network.model import Network
 from milpverify.regions import COSTS
 from milpverify.witness.replay import make_problem
+from milpverify.wording import python_words
 
 
-def export_query(
-    network: Network, data: Data, labels: Labels, cost: str | None, out: FilePath, options: Mapping[str, Any]
-) -> None:
-    study = plan(network, data, labels, cost, options)
+@python_words
+def export(model: Model, samples: Data, labels: Labels = None, **options: Unpack[ExportOptions]) -> None:
+    """Write one sample's `certify` query, or with `minimize` its `attack`, to the file `out`.
+
+    The file's name ends in .lp, .mps or .vnnlib.
+    """
+    if "out" not in options:
+        raise TypeError("export() needs the keyword 'out'")
+    out, cost = options["out"], options.get("minimize")
+    study = plan(model, samples, labels, cost, given(options, ExportOptions))
     if len(study) > 1:
-        raise InputError(
-            f"{source_name(data)}: export takes one row, not {len(study)}; choose it with --rows"
-        )
+        source = source_name(samples)
+        raise InputError(f"{source}: export takes one row, not {len(study)}; choose it with --rows")
     query, sample = study.job.query, study.sample(int(study.rows[0]))
-    goal = query.goal(label_index(query, sample))
+    network, goal = query.network, query.goal(label_index(query, sample))
     if not query.parametric:
         problem = make_problem(network, query.region(sample.x), goal)
     elif Path(out).suffix.lower() == ".vnnlib":

@@ -8,10 +8,12 @@ from milpverify.errors import InputError
 from milpverify.formats.onnx import load_network
 from milpverify.formats.onnx.protos import pb
 from milpverify.network.model import Network
+from milpverify.wording import keep_verbatim, python_words
 
 Model: TypeAlias = Network | pb.ModelProto | FilePath | bytes
 
 
+@python_words
 def load(model: Model, output: str | None = None) -> Network:
     """Read an ONNX model from a path, bytes or a `ModelProto`. Load once, to ask many questions.
 
@@ -19,6 +21,7 @@ def load(model: Model, output: str | None = None) -> Network:
     """
     if not isinstance(model, Network):
         return load_network(_checked(model), output)
+    keep_verbatim([model.name])
     if output is None or (model.source is None and output == model.tensors[0].name):
         return model
     return load_network(model.source.onnx if model.source else model.onnx, output, name=model.name)
@@ -30,6 +33,7 @@ def load_for_property(model: Model, output: str | None = None) -> Network:
         return load(model, output)
     if not isinstance(model, Network):
         return load_network(_checked(model), every=True)
+    keep_verbatim([model.name])
     source = model.source
     if source is None or source.chosen or source.outputs == tuple(tensor.name for tensor in model.tensors):
         return model

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from milpverify.api.choices import BALLS, RANGED_DEFORMATIONS, Ball, flag
-from milpverify.api.options import indices, number
+from milpverify.api.indices import indices
+from milpverify.api.options import BALLS, DEFORMATIONS, Options, option
 from milpverify.arrays import Bools, Floats
 from milpverify.contours.boxes import enclosing_box
 from milpverify.contours.deformations import DEFORMATION_COSTS, Deformation, Deformed
@@ -20,6 +20,7 @@ from milpverify.network import heads
 from milpverify.network.model import Network
 from milpverify.properties import Conjunction, Goal
 from milpverify.regions import COSTS, Region
+from milpverify.wording import flag
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ class Query:
 
     network: Network
     cost: str | None
-    balls: Mapping[Ball, float]
+    balls: Mapping[Any, float]
     low: Floats
     high: Floats
     free: Bools
@@ -80,7 +81,7 @@ class Query:
         from milpverify.formats.vnnlib import parse_goal
 
         stated = parse_goal(self.conditions, self.network.outputs)
-        return stated if goal is None else tuple(_both(a, b) for a in goal for b in stated)
+        return stated if goal is None else tuple(both(a, b) for a in goal for b in stated)
 
     def region(self, x: Floats) -> Region:
         """The inputs to search round x, unless the query is `parametric`."""
@@ -107,20 +108,18 @@ class Query:
         return np.where(self.free, low, x), np.where(self.free, high, x)
 
 
-def _both(a: Conjunction, b: Conjunction) -> Conjunction:
+def both(a: Conjunction, b: Conjunction) -> Conjunction:
+    """The conditions of a and of b together. Only a may mention the inputs."""
     clearance = np.concatenate([part.clearance + np.zeros(len(part.offset)) for part in (a, b)])
-    outputs, offset, strict = (
-        np.r_[a.outputs, b.outputs],
-        np.r_[a.offset, b.offset],
-        np.r_[a.strict, b.strict],
-    )
-    return Conjunction(outputs, offset, strict, clearance=clearance)
+    inputs = None if a.inputs is None else np.pad(a.inputs, ((0, len(b.offset)), (0, 0)))
+    outputs, offset = np.r_[a.outputs, b.outputs], np.r_[a.offset, b.offset]
+    return Conjunction(outputs, offset, np.r_[a.strict, b.strict], inputs, clearance)
 
 
 def make_query(
-    network: Network, cost: str | None, options: Mapping[str, Any], columns: Sequence[str] | None = None
+    network: Network, cost: str | None, options: Options, columns: Sequence[str] | None = None
 ) -> Query:
-    """Check the `QueryOptions` against each other and the network. The layout waits for the samples.
+    """Check the `QueryOptions` against each other and the network. `plan` adds the layout later.
 
     Named weights and ranges are matched to the model's input names, or else to the samples' `columns`.
     """
@@ -128,19 +127,18 @@ def make_query(
         raise InputError(f"--minimize {cost} is no cost; use {', '.join([*COSTS, *DEFORMATION_COSTS])}")
     size, names = network.inputs, input_names(network) or columns
     free = np.zeros(size, bool)
-    free[indices("inputs", options.get("inputs", slice(None)), size, "inputs")] = True
-    conditions = options.get("goal", ())
+    free[indices("inputs", option(options, "inputs"), size)] = True
     query = Query(
         network,
         cost,
-        {name: number(name, options[name], below=inf) for name in BALLS if name in options},
-        *read_ranges(options.get("input_range", (-inf, inf)), size, names),
+        {name: option(options, name) for name in BALLS if name in options},
+        *read_ranges(option(options, "input_range"), size, names),
         free,
-        _weights(options.get("weights", 1.0), size, names),
+        _weights(option(options, "weights"), size, names),
         target=heads.class_index(network, options["target"]) if "target" in options else None,
-        margin=number("margin", options.get("margin", 0.0), below=inf),
-        conditions=(conditions,) if isinstance(conditions, str) else tuple(conditions),
-        deformation=Deformation(**{name: options.get(name) for name in (*RANGED_DEFORMATIONS, "bend")}),
+        margin=option(options, "margin"),
+        conditions=option(options, "goal"),
+        deformation=Deformation(**{name: options.get(name) for name in DEFORMATIONS}),
         box=bool(options.get("box")),
     )
     _check_deformation(query)
@@ -183,8 +181,8 @@ def _check_balls(query: Query) -> None:
     ranged = np.isfinite(query.low[query.free]).all() and np.isfinite(query.high[query.free]).all()
     enclosed = bool(query.deformation) or set(query.balls) - {"l0"}
     if (counted or "l0" in query.balls) and not (ranged or enclosed):
-        option = f"--minimize {query.cost}" if counted else "--l0"
-        raise InputError(f"{option} needs a finite --input-range LOW:HIGH, to bound the inputs that change")
+        asked = f"--minimize {query.cost}" if counted else "--l0"
+        raise InputError(f"{asked} needs a finite --input-range LOW:HIGH, to bound the inputs that change")
 
 
 def _weights(value: Any, size: int, names: Sequence[str] | None) -> Floats:

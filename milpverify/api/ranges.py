@@ -1,17 +1,19 @@
 """The range of each output over a property's input set, exactly and by each relaxation."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
 from milpverify import clock
-from milpverify.api.answer import prepare_network, reason_of
-from milpverify.api.choices import BOUND_METHODS
-from milpverify.api.options import FilePath, make_settings, time_limit
+from milpverify.api.answer import prepare_network
+from milpverify.api.jobs import SearchJob, make_settings, run_job
+from milpverify.api.models import Model, load_for_property
+from milpverify.api.options import FilePath, Options, SearchOptions, given, option
+from milpverify.api.values import BOUND_METHODS
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
 from milpverify.formats.vnnlib import read_property
@@ -19,101 +21,102 @@ from milpverify.network.circuit import Circuit
 from milpverify.network.heads import output_ranges
 from milpverify.network.model import Network
 from milpverify.network.widening import executed_ranges
-from milpverify.problem import TIMED_OUT, Outcome, Settings
+from milpverify.problem import Outcome, Settings
 from milpverify.properties import Case
+from milpverify.reasons import Reason
 from milpverify.regions import Region
-from milpverify.results import OutputBounds, Record
-from milpverify.workers.execute import execute
+from milpverify.results import OutputBounds
+from milpverify.wording import python_words
 
-COUPLED = "the head ties the outputs together, so this range only encloses the exact one"
 COUPLING_HEADS = ("softmax", "log_softmax", "sigmoid_shares")
-ROUNDED = "the range is widened by the model's float16 rounding"
 
 
 @dataclass(frozen=True, eq=False)
-class Scores:
-    """Bounds on the scores by one method. An empty reason means that the range is exact."""
+class ScoreBounds:
+    """Bounds on the scores by one method. `reasons` says of each why it is not exact, or is empty.
+
+    A relaxation also gives `by_case`, its low and high with a row for each box of inputs.
+    """
 
     low: Floats
     high: Floats
     reasons: list[str]
     seconds: float
     unstable: int = 0
+    by_case: tuple[Floats, Floats] | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class BoundsJob:
-    """The `workers.job.Job` of `bounds`. A task is a method's name. Nothing is stored."""
+class BoundsJob(SearchJob[str, ScoreBounds]):
+    """The job of `bounds`, whose tasks are names of methods. The exact ones start from the `known` bounds."""
 
     network: Network
     path: Path
     seconds: float
+    known: tuple[Floats, Floats] | None = None
 
     def prepare(self) -> None:
-        from milpverify.search.solve import warm_up
-
-        warm_up()
+        super().prepare()
         prepare_network(self.network)
 
-    def solve(self, task: str, settings: Settings) -> Scores:
+    def solve(self, task: str, settings: Settings) -> ScoreBounds:
         from milpverify.bounding.propagate import neuron_bounds
         from milpverify.search.ranges import output_ranges as score_ranges
 
         circuit, cases = _scoring(self.network), read_property(self.path, self.network).input_cases()
         started = clock.now()
         if task not in BOUND_METHODS:
-            ranges = score_ranges(circuit, list(cases), settings)
+            ranges = score_ranges(circuit, list(cases), settings, self.known)
             low, high = np.array([(each.low, each.high) for each in ranges]).T
-            reasons = ["" if each.optimal else each.reason or TIMED_OUT for each in ranges]
-            return Scores(low, high, reasons, clock.now() - started)
-        low, high, unstable = np.full(circuit.outputs, inf), np.full(circuit.outputs, -inf), 0
+            reasons = [each.reason.message(each.detail) if each.reason else "" for each in ranges]
+            return ScoreBounds(low, high, reasons, clock.now() - started)
+        lows, highs, unstable = [], [], 0
         for case in cases:
-            bounds = neuron_bounds(circuit, Region.box(case.low, case.high), task, settings.deadline)
-            low = np.minimum(low, bounds.low[-circuit.outputs :])
-            high = np.maximum(high, bounds.high[-circuit.outputs :])
-            unstable = max(unstable, int(circuit.kinds.unstable(bounds.low, bounds.high).sum()))
+            neurons = neuron_bounds(circuit, Region.box(case.low, case.high), task, settings.deadline)
+            lows.append(neurons.low[-circuit.outputs :].copy())
+            highs.append(neurons.high[-circuit.outputs :].copy())
+            unstable = max(unstable, int(circuit.kinds.unstable(neurons.low, neurons.high).sum()))
+        low, high = np.min(lows, axis=0), np.max(highs, axis=0)
         low, high = np.where(np.isnan(low), -inf, low), np.where(np.isnan(high), inf, high)
-        reasons = [f"{task} is an incomplete method"] * circuit.outputs
-        return Scores(low, high, reasons, clock.now() - started, unstable)
+        reasons = [Reason.INCOMPLETE.message(task)] * circuit.outputs
+        return ScoreBounds(
+            low, high, reasons, clock.now() - started, unstable, (np.array(lows), np.array(highs))
+        )
 
     def timeout(self, task: str) -> float:
         return self.seconds
 
-    def salvage(self, task: str, outcome: Outcome, seconds: float) -> Scores:
+    def salvage(self, task: str, outcome: Outcome, seconds: float) -> ScoreBounds:
         endless = np.full(self.network.outputs, inf)
-        return Scores(-endless, endless, [reason_of(outcome)] * len(endless), seconds)
-
-    def key(self, task: str) -> int:
-        return 0
-
-    def record(self, task: str, result: Scores) -> Record:
-        return {}
-
-    def restore(self, task: str, record: Record) -> Scores:
-        return self.salvage(task, Outcome(), 0.0)
+        return ScoreBounds(-endless, endless, [outcome.message] * len(endless), seconds)
 
 
-def output_bounds(network: Network, vnnlib: FilePath, options: Mapping[str, Any]) -> list[OutputBounds]:
+@python_words
+def bounds(model: Model, vnnlib: FilePath, **options: Unpack[SearchOptions]) -> list[OutputBounds]:
+    """The range of each output over the inputs that a VNN-LIB property allows."""
+    network = load_for_property(model, options.get("output"))
+    return output_bounds(network, vnnlib, given(options, SearchOptions))
+
+
+def output_bounds(network: Network, vnnlib: FilePath, options: Options) -> list[OutputBounds]:
     """The relaxations go first, and an exact method has the time that they leave."""
     settings = make_settings("bounds", options)
-    job, method = BoundsJob(network, Path(vnnlib), time_limit(options)), settings.method
+    job, method = BoundsJob(network, Path(vnnlib), option(options, "timeout")), settings.method
     if not (cases := list(read_property(job.path, network).input_cases())):
         raise InputError(f"{vnnlib}: no input meets its conditions, so the outputs have no range")
-    found: dict[str, Scores] = {}
+    found: dict[str, ScoreBounds] = {}
     for name in dict.fromkeys((method,) if method in BOUND_METHODS else (*BOUND_METHODS, method)):
         left = replace(job, seconds=job.seconds - sum(scores.seconds for scores in found.values()))
         if left.seconds <= 0:
-            found[name] = job.salvage(name, Outcome(reason=TIMED_OUT), 0.0)
+            found[name] = job.salvage(name, Outcome(reason=Reason.TIMED_OUT), 0.0)
         else:
-            [found[name]] = execute(
-                left, [name], options.get("workers"), options.get("scheduler"), None, settings
-            )
+            [found[name]] = run_job(left, [name], settings, options)
+        if name == "crown":
+            job = replace(job, known=found[name].by_case)
 
     ranges = {name: _as_executed(network, cases, scores) for name, scores in found.items()}
-    low, high = (
-        np.max([a for a, _ in ranges.values()], axis=0),
-        np.min([b for _, b in ranges.values()], axis=0),
-    )
+    low = np.max([low for low, _ in ranges.values()], axis=0)
+    high = np.min([high for _, high in ranges.values()], axis=0)
     relaxed = {name: ends for name, ends in ranges.items() if name in BOUND_METHODS}
     reasons = list(found[method].reasons)
     if _is_pair(network):
@@ -121,9 +124,9 @@ def output_bounds(network: Network, vnnlib: FilePath, options: Mapping[str, Any]
     else:
         for tensor in network.tensors:
             if tensor.head in COUPLING_HEADS:
-                reasons[tensor.span] = [reason or COUPLED for reason in reasons[tensor.span]]
+                reasons[tensor.span] = [reason or Reason.COUPLED.message() for reason in reasons[tensor.span]]
     if network.rounding is not None:
-        reasons = [reason or ROUNDED for reason in reasons]
+        reasons = [reason or Reason.FLOAT16_RANGE.message() for reason in reasons]
     return [
         OutputBounds(
             status="bounded" if reason else "optimal",
@@ -150,7 +153,7 @@ def _scoring(network: Network) -> Circuit:
     return network.circuit.with_outputs(np.array([[0.5, -0.5], [-0.5, 0.5]]), np.zeros(2))
 
 
-def _as_executed(network: Network, cases: Iterable[Case], scores: Scores) -> tuple[Floats, Floats]:
+def _as_executed(network: Network, cases: Iterable[Case], scores: ScoreBounds) -> tuple[Floats, Floats]:
     """Bounds on the model's outputs from those on its real scores."""
     if network.rounding is None:
         return output_ranges(network, scores.low, scores.high)

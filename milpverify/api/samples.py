@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from milpverify.api.options import FilePath
+from milpverify.api.options import Data, FilePath
 from milpverify.api.queries import Query
 from milpverify.arrays import Floats
 from milpverify.contours.boxes import enclosing_box
@@ -15,7 +15,6 @@ from milpverify.formats.tables import Samples, as_samples, read_samples
 from milpverify.formats.tables.grid import is_frame, is_series
 from milpverify.network.model import Network
 
-Data: TypeAlias = FilePath | ArrayLike
 Labels: TypeAlias = FilePath | ArrayLike | None
 
 ROUNDINGS = 4

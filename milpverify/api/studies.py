@@ -1,80 +1,139 @@
-"""A query over the rows of a data set: checked in full, and then run."""
+"""`certify` and `attack`: a query over the rows of a data set, checked in full and then run."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
-from milpverify.api.answer import Sample, answer, prepare, to_result
-from milpverify.api.options import describe_settings, indices, make_settings, number, time_limit
+import numpy as np
+from numpy.typing import ArrayLike
+
+from milpverify.api.answer import Sample, answer, prepare_network, to_result
+from milpverify.api.indices import indices
+from milpverify.api.jobs import SearchJob, describe_settings, make_settings, run_job
+from milpverify.api.models import Model, load
+from milpverify.api.options import AttackOptions, CertifyOptions, Data, FilePath, Options, given, option
 from milpverify.api.queries import Query, make_query
-from milpverify.api.samples import Data, Labels, check_sample, read_data, source_name
+from milpverify.api.samples import Labels, check_sample, is_single, read_data, source_name
 from milpverify.arrays import Floats, Ints
 from milpverify.contours.deformations import DEFORMATION_COSTS, Deformation, Range
 from milpverify.contours.layout import are_contours, resolve_layout
 from milpverify.errors import InputError
 from milpverify.formats.tables import input_names
 from milpverify.network.heads import class_labels
-from milpverify.network.model import Label, Network
-from milpverify.plots.contours import robustness
+from milpverify.network.model import Label
 from milpverify.problem import Outcome, Settings
-from milpverify.results import Attack, Certificate, Record
-from milpverify.store.files import Run, Store, digest
-from milpverify.workers.execute import execute
+from milpverify.records import Record
+from milpverify.results import Attack, Certificate, to_frame
+from milpverify.store.files import Run, digest
+from milpverify.wording import python_words
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
-class Task(NamedTuple):
-    """A sample, and in a sweep one interval with its deformation."""
+@overload
+def certify(
+    model: Model, samples: "FilePath | DataFrame", labels: Labels = None, **options: Unpack[CertifyOptions]
+) -> "DataFrame": ...
+@overload
+def certify(
+    model: Model, samples: ArrayLike, labels: Labels = None, **options: Unpack[CertifyOptions]
+) -> Certificate | Any: ...
+@python_words
+def certify(model: Model, samples: Data, labels: Labels = None, **options: Unpack[CertifyOptions]) -> Any:
+    """Prove that nothing in a region round each sample meets the goal, or find an input that does.
+
+    One sample gives a `Certificate`; a data set or a sweep gives a DataFrame with a row for each.
+
+        certify("net.onnx", x, linf=0.01)
+        certify("net.onnx", "test.csv", rotate=(-3, 3), rows="0:20")
+    """
+    return _ask(model, samples, labels, None, given(options, CertifyOptions))
+
+
+@overload
+def attack(
+    model: Model, samples: "FilePath | DataFrame", labels: Labels = None, **options: Unpack[AttackOptions]
+) -> "DataFrame": ...
+@overload
+def attack(
+    model: Model, samples: ArrayLike, labels: Labels = None, **options: Unpack[AttackOptions]
+) -> Attack | Any: ...
+@python_words
+def attack(model: Model, samples: Data, labels: Labels = None, *, minimize: str, **options: Any) -> Any:
+    """Find the cheapest change to each sample that meets the goal, and prove that none is cheaper.
+
+    One sample gives an `Attack`; a data set gives a DataFrame with a row for each.
+
+        attack("net.onnx", x, minimize="l2", target=3)
+        attack("net.onnx", X, y, minimize="l0", input_range=(0, 1))
+    """
+    return _ask(model, samples, labels, str(minimize), given(options, AttackOptions))
+
+
+def _ask(model: Model, data: Data, labels: Labels, cost: str | None, options: dict[str, Any]) -> Any:
+    study = plan(model, data, labels, cost, options)
+    results = list(study.results())
+    return results[0] if is_single(study.job.query.network, data) and not study.parts else to_frame(results)
+
+
+class SampleTask(NamedTuple):
+    """A sample to solve. In a sweep, `part` is one interval with its deformation."""
 
     key: int
     sample: Sample
-    part: tuple[Range, Deformation] | None
+    part: tuple[Range, Deformation] | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class SampleJob:
-    """The `workers.job.Job` of `certify` and `attack`."""
+class SampleJob(SearchJob[SampleTask, Certificate | Attack]):
+    """The job of `certify` and `attack`."""
 
     query: Query
     settings: Settings
     seconds: float
 
     def prepare(self) -> None:
-        prepare(self.query, self.settings)
+        """Do once what would otherwise count against the first sample's time."""
+        query = self.query
+        if query.parametric:
+            from milpverify.search import deformed
 
-    def solve(self, task: Task, settings: Settings) -> Certificate | Attack:
+            deformed.prepare(query.network, query.deformed(np.zeros(query.network.inputs)), query.cost)
+        if not query.parametric or self.settings.method != "exact":
+            super().prepare()
+        prepare_network(query.network)
+
+    def solve(self, task: SampleTask, settings: Settings) -> Certificate | Attack:
         query = replace(self.query, deformation=task.part[1]) if task.part else self.query
         return self._placed(task, answer(query, task.sample, settings))
 
-    def timeout(self, task: Task) -> float:
+    def timeout(self, task: SampleTask) -> float:
         return self.seconds
 
-    def salvage(self, task: Task, outcome: Outcome, seconds: float) -> Certificate | Attack:
+    def salvage(self, task: SampleTask, outcome: Outcome, seconds: float) -> Certificate | Attack:
         return self._placed(task, to_result(self.query, task.sample, outcome, seconds))
 
-    def key(self, task: Task) -> int:
-        return task.key
-
-    def record(self, task: Task, result: Certificate | Attack) -> Record:
+    def record(self, task: SampleTask, result: Certificate | Attack) -> Record:
         return result.record() | {"sample": None if result.witness is None else task.sample.x.tolist()}
 
-    def restore(self, task: Task, record: Record) -> Certificate | Attack:
+    def restore(self, task: SampleTask, record: Record) -> Certificate | Attack:
         return self._placed(task, (Attack if self.query.cost else Certificate).from_record(record))
 
-    def _placed(self, task: Task, result: Certificate | Attack) -> Certificate | Attack:
-        return (
-            replace(result, interval=task.part[0])
-            if task.part and isinstance(result, Certificate)
-            else result
-        )
+    def _placed(self, task: SampleTask, result: Certificate | Attack) -> Certificate | Attack:
+        if task.part and isinstance(result, Certificate):
+            return replace(result, interval=task.part[0])
+        return result
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """`points` and `labels` are the whole data set, of which `rows` are asked about.
+    """A query over a data set, checked and ready to run.
 
-    `columns` names the inputs, where the model or a header does.
+    `points` and `labels` are the whole data set, of which `rows` are asked about. `parts` are the
+    intervals of a sweep. `columns` names the inputs, where the model or a header does.
     """
 
     job: SampleJob
@@ -82,7 +141,7 @@ class Study:
     labels: Sequence[Label] | None
     rows: Ints
     parts: Sequence[tuple[Range, Deformation]]
-    options: Mapping[str, Any]
+    options: Options
     columns: Sequence[str] | None = None
 
     def __len__(self) -> int:
@@ -94,19 +153,15 @@ class Study:
     def results(self) -> Generator[Certificate | Attack, None, None]:
         """Each row's result in order, an interval at a time in a sweep."""
         tasks = (
-            Task(index * len(self.points) + row, self.sample(row), part)
+            SampleTask(index * len(self.points) + row, self.sample(row), part)
             for index, part in enumerate(self.parts or [None])
             for row in self.rows.tolist()
         )
-        get = self.options.get
-        store = Store(self.options["out"], self.describe()) if "out" in self.options else None
-        with closing(
-            execute(self.job, tasks, get("workers"), get("scheduler"), store, self.job.settings)
-        ) as run:
+        with closing(run_job(self.job, tasks, self.job.settings, self.options, self.describe)) as run:
             yield from _with_robustness(run) if self.parts else run
 
     def describe(self) -> Run:
-        """What a saved run must share with one that resumes it."""
+        """What a stored run must share with one that resumes it."""
         query, network = self.job.query, self.job.query.network
         described: dict[Any, Any] = {
             "minimize": query.cost,
@@ -134,17 +189,16 @@ class Study:
         )
 
 
-def plan(network: Network, data: Data, labels: Labels, cost: str | None, options: Mapping[str, Any]) -> Study:
+def plan(model: Model, data: Data, labels: Labels, cost: str | None, options: Options) -> Study:
     """Check everything that can be checked before solving. Without a cost, the study certifies."""
+    network = load(model, options.get("output"))
     settings = make_settings("certify" if cost is None else "attack", options)
-    seconds = time_limit(options)
+    seconds = option(options, "timeout")
     table = read_data(network, data, labels)
     query = make_query(network, cost, options, table.columns)
-    parts = []
-    if "sweep" in options:
-        parts = query.deformation.sweep(number("sweep", options["sweep"], positive=True))
+    parts = query.deformation.sweep(option(options, "sweep")) if "sweep" in options else []
 
-    rows = indices("rows", options.get("rows", slice(None)), len(table.points), "rows")
+    rows = indices("rows", option(options, "rows"), len(table.points))
     columns = input_names(network) or table.columns
     draws_contours = options.get("plot") and are_contours(table.points, network.input_shapes, columns)
     if query.deforms or "layout" in options or draws_contours:
@@ -165,8 +219,8 @@ def _with_robustness(results: Iterator[Any]) -> Iterator[Certificate]:
     """Add to each result the share of its interval's correctly classified samples that hold."""
     for _, group in groupby(results, lambda result: result.interval):
         batch = list(group)
-        [(verified, correct)] = robustness(batch).values()
-        share = verified / correct if correct else None
+        correct = [result.status == "holds" for result in batch if result.status != "misclassified"]
+        share = sum(correct) / len(correct) if correct else None
         yield from (replace(result, robustness=share) for result in batch)
 
 

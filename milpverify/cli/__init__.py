@@ -14,6 +14,7 @@ from typing import NoReturn
 from milpverify import __version__, compiling
 from milpverify.errors import InputError
 from milpverify.folders import house_matplotlib
+from milpverify.wording import addressing
 
 COMMANDS = {
     "inspect": "show a network's layers, sizes and ReLU counts",
@@ -67,7 +68,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         return _complain("out of memory")
     except KeyboardInterrupt:
-        print("milpverify: interrupted", file=sys.stderr)
+        warn("interrupted")
         return INTERRUPTED
     return status
 
@@ -102,7 +103,7 @@ def _dispatch(words: list[str]) -> int:
         # BLAS starts its threads as it loads. Workers are given theirs task by task.
         os.environ.update(ONE_THREAD)
     house_matplotlib()
-    with compiling.listening(_saying_once(COMPILING)):
+    with addressing(python=False), compiling.listening(_saying_once(COMPILING)):
         status: int = command.run(args)
     return status
 
@@ -114,7 +115,7 @@ def _saying_once(message: str) -> Callable[[], None]:
     def say() -> None:
         if first.acquire(blocking=False) and sys.stderr is not None:
             with suppress(OSError):  # a notice that cannot be shown must not cost the answer
-                print(f"milpverify: {message}", file=sys.stderr, flush=True)
+                warn(message)
 
     return say
 
@@ -135,6 +136,10 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+def warn(text: str) -> None:
+    print(f"milpverify: {printable(text)}", file=sys.stderr, flush=True)
+
+
 def _complain(message: str) -> int:
-    print(f"milpverify: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    warn(" ".join(message.splitlines()))
     return BAD_INPUT

@@ -2,16 +2,12 @@
 
 import argparse
 
-from milpverify.cli import options, study
+from milpverify.api.options import AttackOptions
+from milpverify.cli import study
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s NET SAMPLES --minimize COST [REGION...] [GOAL] [options]"
-    options.add_network(parser)
-    options.add_samples(parser)
-    options.add_cost(parser)
-    options.add_region(parser)
-    study.add_arguments(parser, "attack")
+    study.add_arguments(parser, "--minimize COST [REGION...] [GOAL] [options]", AttackOptions)
 
 
 def run(args: argparse.Namespace) -> int:

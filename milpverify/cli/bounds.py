@@ -2,22 +2,21 @@
 
 import argparse
 
+from milpverify.api.options import SearchOptions
 from milpverify.cli import options, output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_network(parser)
     parser.add_argument("vnnlib", metavar="PROPERTY.vnnlib", help="its conditions on the outputs are ignored")
-    options.add_search(parser, "bounds")
-    options.add_output(parser)
+    options.add_solving(parser, SearchOptions, without=["scheduler"])
 
 
 def run(args: argparse.Namespace) -> int:
     options.start_worker(args)
-    from milpverify.api.functions import bounds
-    from milpverify.api.options import SearchOptions
+    from milpverify.api.ranges import bounds
 
-    with output.progress(None):
+    with output.progress((), None):
         results = bounds(args.network, args.vnnlib, **options.keywords(args, SearchOptions))
     records = [result.record() for result in results]
     if args.json:

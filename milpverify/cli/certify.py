@@ -2,18 +2,12 @@
 
 import argparse
 
-from milpverify.cli import options, study
+from milpverify.api.options import CertifyOptions
+from milpverify.cli import study
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s NET SAMPLES REGION... [GOAL] [options]"
-    options.add_network(parser)
-    options.add_samples(parser)
-    options.add_region(parser)
-    parser.add_argument(
-        "--sweep", type=float, metavar="STEP", help="cut a deformation's range into intervals and report each"
-    )
-    study.add_arguments(parser, "certify")
+    study.add_arguments(parser, "REGION... [GOAL] [options]", CertifyOptions, without=["gap"])
 
 
 def run(args: argparse.Namespace) -> int:

@@ -5,16 +5,14 @@ Give the conventions that the network was trained with.
 
 import argparse
 import sys
-from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
+from milpverify.api.values import positive_integer
 from milpverify.cli import printable
-from milpverify.cli.options import keywords, positive_integer
+from milpverify.cli.options import keywords
 from milpverify.cli.output import progress
 from milpverify.contours.conventions import CHOICES, Tracing
-
-Item = TypeVar("Item")
+from milpverify.wording import flag
 
 MEANINGS = {
     "centre": "what goes to the origin: the points' mean, or the middle of the area, box or image",
@@ -52,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--points", type=positive_integer, metavar="N", help=f"points per contour (default: {Tracing.points})"
     )
     for name, choices in CHOICES.items():
-        flags = ["--" + name.replace("_", "-"), *ALIASES.get(name, [])]
+        flags = [flag(name), *ALIASES.get(name, [])]
         add(*flags, choices=choices, help=f"{MEANINGS[name]} (default: {choices[0]})")
     add("--threshold", type=float, metavar="T", help="from 0, the darkest pixel, to 1 (default: automatic)")
 
@@ -60,7 +58,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from milpverify.formats.contour_table import check_destination, read_classes, trace_images
     from milpverify.formats.images import read_images
-    from milpverify.plots.contours import check_plot, plot_contours
+    from milpverify.plots.contours import plot_contours
+    from milpverify.plots.figures import check_plot
 
     tracing = Tracing(**keywords(args, Tracing))
     known = None if args.classes is None else read_classes(args.classes)
@@ -69,8 +68,8 @@ def run(args: argparse.Namespace) -> int:
     if args.plot:
         check_plot(args.plot, args.images)
     skip = (lambda error: _note(f"skipped {error}")) if args.skip_blank else None
-    with progress(None, "tracing") as advance:
-        contours = trace_images(_counted(read_images(args.images, args.label_from), advance), tracing, skip)
+    with progress(read_images(args.images, args.label_from), None, "tracing") as images:
+        contours = trace_images(images, tracing, skip)
     table = contours if known is None else contours.indexed(known)
     if args.out:
         table.save(args.out)
@@ -81,12 +80,6 @@ def run(args: argparse.Namespace) -> int:
     if args.plot:
         plot_contours(args.plot, contours.points, contours.layout, contours.labels)
     return 0
-
-
-def _counted(items: Iterable[Item], advance: Callable[[], None]) -> Iterator[Item]:
-    for item in items:
-        yield item
-        advance()
 
 
 def _note(text: str) -> None:

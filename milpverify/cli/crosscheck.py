@@ -3,15 +3,16 @@ file or output bounds for NET PROPERTY.vnnlib. Exit 1 if any is unsound or spuri
 and decides nothing."""
 
 import argparse
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 
-from milpverify.cli import options, output, printable
-from milpverify.cli.output import Record
+from milpverify.api.options import CrosscheckOptions
+from milpverify.cli import options, output, warn
+from milpverify.records import Record
 
 NO_ANSWER = ("unknown", "timeout", "error")
+WIDTHS = {"row": 4, "status": 13, **dict.fromkeys(("value", "lower", "upper", "left"), 11)}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,38 +20,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "second", nargs="?", metavar="SAMPLES|PROPERTY.vnnlib", help="what the claims are about"
     )
-    add = parser.add_argument_group("claims").add_argument
-    add("--claims", metavar="FILE", help="a table of verdicts, radii, distances or bounds, or a result file")
-    add("--counterexamples", metavar="DIR", help="VNN-COMP's counterexample files (default: beside --claims)")
-    add(
-        "--tool",
-        action="append",
-        metavar="'NAME=COMMAND {onnx} {vnnlib}'",
-        help="run this verifier, without a shell; {timeout} and {result} are filled in too; repeatable",
-    )
-    options.add_output_tensor(parser)
-    options.add_cost(parser, required=False)
-    options.add_selection(parser)
-    options.add_region(parser)
-    options.add_goal(parser)
-    options.add_search(parser)
-    options.add_run(parser)
-    options.add_output(parser)
+    options.add_solving(parser, CrosscheckOptions, without=["method"])
 
 
 def run(args: argparse.Namespace) -> int:
     options.start_worker(args)
     from milpverify.studies.crosscheck.checks import FAULTS
-    from milpverify.studies.crosscheck.planning import CrosscheckOptions, plan_crosscheck
+    from milpverify.studies.crosscheck.planning import plan_crosscheck
 
     plan = plan_crosscheck(args.first, args.second, args.labels, options.keywords(args, CrosscheckOptions))
     if plan.skipped:
-        print(f"milpverify: {plan.notice}", file=sys.stderr)
-    widths = {name: output.WIDTHS.get(name, 8) for name in (*plan.job.kind.leading, "reason")}
-    widths |= {"value": 11, "lower": 11, "upper": 11, "left": 11} if "value" in widths else {}
+        warn(plan.notice)
+    widths = {name: WIDTHS.get(name, 8) for name in (*plan.job.kind.leading, "reason")}
     widths["tool"] = max(len(task.claim.tool) for task in plan.tasks)
     for name in widths.keys() & {"onnx", "vnnlib"}:
-        widths[name] = max(len(getattr(task.subject.question, name)) for task in plan.tasks)
+        widths[name] = max(len(getattr(task.subject.query, name)) for task in plan.tasks)
     seen, claims = set[str](), defaultdict[str, Counter[str]](Counter)
 
     def noted(records: Iterable[Record]) -> Iterator[Record]:
@@ -71,6 +55,5 @@ def _report_crashes(claims: Mapping[str, Counter[str]]) -> bool:
     """Say how often each tool crashed, and give whether one that did decided nothing."""
     crashed = {tool: counts for tool, counts in claims.items() if counts["error"]}
     for tool, counts in crashed.items():
-        share = f"{counts['error']} of {counts.total()} instances"
-        print(f"milpverify: {printable(tool)} crashed or gave no verdict on {share}", file=sys.stderr)
+        warn(f"{tool} crashed or gave no verdict on {counts['error']} of {counts.total()} instances")
     return any(not counts["sat"] + counts["unsat"] for counts in crashed.values())

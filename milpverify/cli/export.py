@@ -2,23 +2,17 @@
 
 import argparse
 
+from milpverify.api.options import ExportOptions
 from milpverify.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s NET SAMPLES --rows ROW [--minimize COST] [REGION...] [GOAL] --out FILE"
-    options.add_network(parser)
-    options.add_samples(parser)
-    parser.add_argument("--out", required=True, metavar="FILE", help="ends in .lp, .mps or .vnnlib")
-    options.add_cost(parser, required=False)
-    options.add_region(parser)
-    options.add_goal(parser)
+    options.add_samples(parser, "--rows ROW [--minimize COST] [REGION...] [GOAL] --out FILE")
+    options.add_options(parser, ExportOptions)
 
 
 def run(args: argparse.Namespace) -> int:
-    from milpverify.api.functions import export
-    from milpverify.api.options import QueryOptions
+    from milpverify.api.exporting import export
 
-    query = options.keywords(args, QueryOptions)
-    export(args.network, args.samples, args.labels, out=args.out, minimize=args.minimize, **query)
+    export(args.network, args.samples, args.labels, **options.keywords(args, ExportOptions))
     return 0

@@ -2,11 +2,13 @@
 
 import argparse
 
+from milpverify.api.options import ModelOptions
 from milpverify.cli import options, output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_network(parser)
+    options.add_options(parser, ModelOptions)
     options.add_json(parser)
 
 

@@ -5,17 +5,16 @@ import json
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from milpverify.cli import printable
+from milpverify.records import Record
 
 if TYPE_CHECKING:
     from rich.console import Console
-
-Record = Mapping[str, Any]
 
 FAILURES = {
     "violated": ("violated", "sat", "misclassified"),
@@ -27,8 +26,9 @@ STYLES = {
     **dict.fromkeys(("unknown", "timeout", "bounded", "incomplete", "undecided"), "yellow"),
     "misclassified": "magenta",
 }
-# Rows are printed as they finish, so a column's width is fixed before its cells are seen.
-WIDTHS = {"row": 4, "status": 13, "lower": 10, "upper": 10, "tpc": 8, "ppi": 6, "seconds": 7}
+DECIMALS = {"seconds": 3, "ppi": 1}
+
+Item = TypeVar("Item")
 
 
 def cell(value: Any) -> str:
@@ -83,7 +83,7 @@ def show_json(record: Record) -> None:
     """Print a record as one line of strict JSON."""
     from milpverify.results import plain
 
-    _write([(json.dumps(plain(dict(record)), allow_nan=False), "")], sys.stdout)
+    _write([(json.dumps(plain(record), allow_nan=False), "")], sys.stdout)
 
 
 def say(text: str, args: argparse.Namespace | None = None, style: str = "") -> None:
@@ -92,34 +92,36 @@ def say(text: str, args: argparse.Namespace | None = None, style: str = "") -> N
 
 
 def stream(
-    records: Iterable[Record],
-    args: argparse.Namespace,
-    widths: Mapping[str, int] | Sequence[str],
-    total: int | None = None,
-    cells: Callable[[Record], Sequence[Any]] | None = None,
+    records: Iterable[Record], args: argparse.Namespace, widths: Mapping[str, int], total: int
 ) -> Iterator[Record]:
     """Pass the records on, printing each as JSON or as a row of the named columns, above a progress bar.
 
-    `cells` gives a record's row, by default its values under the columns' names.
+    Rows are printed as they finish, so each column's width is fixed before its cells are seen.
     """
-    if not isinstance(widths, Mapping):
-        widths = {name: WIDTHS.get(name, 0) for name in widths}
     table = Table(widths)
-    with progress(total) as advance:
-        for record in records:
+    with progress(records, total) as counted:
+        for record in counted:
             if args.json:
                 show_json(record)
             else:
-                table.add(cells(record) if cells else [_default_cell(record, name) for name in widths])
-            advance()
+                table.add([_column(record, name) for name in widths])
             yield record
 
 
-def _default_cell(record: Record, name: str) -> Any:
-    value = record.get(name)
-    if name == "seconds" and value is not None:
-        return f"{value:.3f}"
+def _column(record: Record, name: str) -> Any:
+    value = record.get("witness_label" if name == "becomes" else name)
+    if name == "details":
+        return _details(record)
+    if name in DECIMALS and (value or name == "seconds"):
+        return f"{value:.{DECIMALS[name]}f}"
     return value or "" if name == "reason" else value
+
+
+def _details(record: Record) -> str:
+    if record["status"] == "misclassified":
+        return f"predicted {record['predicted']}"
+    details = [cell(record[name]) for name in ("parameters", "reason") if record.get(name)]
+    return "; ".join(["a tie"] * record.get("note", "").startswith("a tie") + details)
 
 
 def failures(record: Record) -> set[str]:
@@ -157,11 +159,11 @@ def conclude(records: Iterable[Record], args: argparse.Namespace) -> int:
 
 
 @contextmanager
-def progress(total: int | None, title: str = "solving") -> Iterator[Callable[[], None]]:
-    """Show a bar on standard error if that is a terminal. Gives the function that advances it."""
+def progress(items: Iterable[Item], total: int | None, title: str = "solving") -> Iterator[Iterable[Item]]:
+    """Show a bar on standard error if that is a terminal. Taking the items advances it."""
     # What goes into a pipe often comes out on the same screen, where it would run into the bar.
     if not sys.stderr.isatty() or stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode):
-        yield lambda: None
+        yield items
         return
     from rich import progress as bars
 
@@ -175,7 +177,13 @@ def progress(total: int | None, title: str = "solving") -> Iterator[Callable[[],
         redirect_stdout=False,
     ) as bar:
         task = bar.add_task(title, total=total)
-        yield lambda: bar.advance(task)
+
+        def counted() -> Iterator[Item]:
+            for item in items:
+                yield item
+                bar.advance(task)
+
+        yield counted()
 
 
 def _write(parts: list[tuple[str, str]], file: TextIO) -> None:

@@ -2,6 +2,8 @@
 
 import argparse
 
+from milpverify.cli import printable
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("results", nargs="+", metavar="RESULTS", help="files that --out saved")
@@ -9,7 +11,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from milpverify.cli import printable
     from milpverify.runs.report import write_report
 
     write_report(args.results, args.out)

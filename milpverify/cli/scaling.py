@@ -8,78 +8,46 @@ from contextlib import closing
 from math import inf
 from pathlib import Path
 
+from milpverify.api.options import ScalingOptions
 from milpverify.cli import options, output
-from milpverify.cli.output import Record
-
-
-def sizes(text: str) -> list[int]:
-    return [options.positive_integer(part.strip()) for part in text.split(",")]
+from milpverify.records import Record, summarise
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("networks", nargs="*", metavar="NET", help="your own ONNX models")
-    add("--minimize", metavar="COST", help=f"{options.COSTS_HELP} (default: linf)")
-    add(
-        "--stages",
-        metavar="LIST",
-        help="all, or some of milp, interval, deeppoly, crown, conditioning, splitting: the search up to "
-        "and including each (default: splitting, which is the whole search)",
-    )
-    add("--plot", metavar="FILE", help="draw the times: .png, .svg, .pdf")
-    add = parser.add_argument_group("generated networks").add_argument
-    add("--widths", type=sizes, metavar="10,20", help="ReLUs in a layer (default: 10,20)")
-    add("--depths", type=sizes, metavar="50,100", help="hidden layers (default: 2,5,10,20)")
-    add("--input-size", type=options.positive_integer, metavar="N", help="inputs (default: the width)")
-    add("--switching", type=float, metavar="SHARE", help="the share of ReLUs that can switch (default: 1)")
-    add("--seed", type=int, metavar="N", help="of the networks and of random samples (default: 0)")
-    add = parser.add_argument_group("samples").add_argument
-    add("--samples", metavar="FILE", help="a table, .npy or .npz (default: random points of the input range)")
-    add("--rows", metavar="0:20", help="samples to use, counted from 0, stop excluded (default: 0:5)")
-    add(
-        "--input-range",
-        type=options.pair_or_file,
-        metavar="LOW:HIGH",
-        help="valid inputs: one range, or a file of one per input (default: 0:1 for generated networks)",
-    )
-    options.add_output_tensor(parser)
-    options.add_search(parser)
-    options.add_run(parser)
-    options.add_output(parser)
+    parser.add_argument("networks", nargs="*", metavar="NET", help="your own ONNX models")
+    options.add_solving(parser, ScalingOptions)
+    parser.add_argument("--plot", metavar="FILE", help="draw the times: .png, .svg, .pdf")
 
 
 def run(args: argparse.Namespace) -> int:
     options.start_worker(args)
-    from milpverify.plots.contours import check_plot
+    from milpverify.plots.figures import check_plot
     from milpverify.plots.scaling import plot_scaling
-    from milpverify.studies.scaling import Scaling, ScalingOptions
+    from milpverify.studies.scaling import Scaling
 
     if args.plot:
         check_plot(args.plot, map(Path, args.networks))
     study = Scaling(args.networks, options.keywords(args, ScalingOptions))
     records: list[Record] = []
     try:
-        with closing(study.records()) as results, output.progress(len(study)) as advance:
-            for record in results:
+        with closing(study.records()) as results, output.progress(results, len(study)) as counted:
+            for record in counted:
                 if args.json:
                     output.show_json(record)
                 records.append(record)
-                advance()
     except KeyboardInterrupt:
         _show(records, args)
         raise
     _show(records, args)
     if args.plot:
-        plot_scaling(args.plot, map(dict, records))
+        plot_scaling(args.plot, records)
     return output.exit_status(records, args)
 
 
 def _show(records: list[Record], args: argparse.Namespace) -> None:
     if args.json:
         return
-    from milpverify.studies.scaling import summarise
-
-    rows = summarise(map(dict, records))
+    rows = summarise(records)
     staged = args.stages is not None
     names = ["depth", "width", "relus", *["stage"] * staged, "unstable", "timeouts"]
     output.show_table(

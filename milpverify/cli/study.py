@@ -2,13 +2,14 @@
 
 import argparse
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from milpverify.api.options import CertifyOptions
 from milpverify.cli import options, output
-from milpverify.cli.output import Record
+from milpverify.records import Record
 
 if TYPE_CHECKING:
     from milpverify.api.studies import Study
@@ -17,11 +18,11 @@ if TYPE_CHECKING:
 SWEEP_STATUSES = ("holds", "violated", "unknown", "misclassified")
 
 
-def add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
-    options.add_goal(parser)
-    options.add_search(parser, command)
-    options.add_run(parser)
-    options.add_output(parser)
+def add_arguments(
+    parser: argparse.ArgumentParser, usage: str, kind: type, without: Sequence[str] = ()
+) -> None:
+    options.add_samples(parser, usage)
+    options.add_solving(parser, kind, without)
     parser.add_argument(
         "--plot", metavar="FILE", help="draw the samples and what was found: .png, .svg, .pdf"
     )
@@ -29,17 +30,16 @@ def add_arguments(parser: argparse.ArgumentParser, command: str) -> None:
 
 def run(args: argparse.Namespace, cost: str | None) -> int:
     options.start_worker(args)
-    from milpverify.api.models import load
-    from milpverify.api.options import CertifyOptions
     from milpverify.api.studies import plan
 
     if args.plot:
-        from milpverify.plots.contours import check_plot, plot_results
+        from milpverify.plots.contours import plot_results
+        from milpverify.plots.figures import check_plot
         from milpverify.plots.inputs import plot_inputs
 
         check_plot(args.plot)
     keywords = options.keywords(args, CertifyOptions) | {"plot": args.plot}
-    study = plan(load(args.network, args.output), args.samples, args.labels, cost, keywords)
+    study = plan(args.network, args.samples, args.labels, cost, keywords)
     drawn: list[Certificate | Attack] = []
     notes: set[str] = set()
 
@@ -77,17 +77,7 @@ def _show_rows(records: Iterable[Record], study: "Study", args: argparse.Namespa
         widths |= {"tpc": 8, "ppi": 5} if query.cost.startswith(("l0", "count")) else {}
     widths |= {"becomes": label, "seconds": 7, "details": 0}
 
-    def cells(record: Record) -> list[Any]:
-        shown = {
-            **record,
-            "becomes": record["witness_label"],
-            "seconds": f"{record['seconds']:.3f}",
-            "ppi": record.get("ppi") and f"{record['ppi']:.1f}",
-            "details": _details(record),
-        }
-        return [shown[name] for name in widths]
-
-    for record in output.stream(records, args, widths, len(study), cells):
+    for record in output.stream(records, args, widths, len(study)):
         yield record
         if len(study) == 1 and record.get("classes") and not args.json:
             output.say("")
@@ -96,27 +86,19 @@ def _show_rows(records: Iterable[Record], study: "Study", args: argparse.Namespa
             )
 
 
-def _details(record: Record) -> str:
-    if record["status"] == "misclassified":
-        return f"predicted {record['predicted']}"
-    details = [output.cell(record[name]) for name in ("parameters", "reason") if record.get(name)]
-    return "; ".join(["a tie"] * record.get("note", "").startswith("a tie") + details)
-
-
 def _show_sweep(records: Iterable[Record], study: "Study", args: argparse.Namespace) -> Iterator[Record]:
     """A line for each interval, or with `--json` a record for each sample in each."""
     if args.json:
-        yield from output.stream(records, args, (), len(study))
+        yield from output.stream(records, args, {}, len(study))
         return
     width = max(len(output.cell(interval)) for interval, _ in study.parts)
     table = output.Table({"interval": width, **dict.fromkeys((*SWEEP_STATUSES, "robustness", "seconds"), 0)})
-    with output.progress(len(study)) as advance:
-        for interval, group in groupby(records, lambda record: record["interval"]):
+    with output.progress(records, len(study)) as counted:
+        for interval, group in groupby(counted, lambda record: record["interval"]):
             counts, seconds, share = Counter[str](), 0.0, None
             for record in group:
                 counts[record["status"]] += 1
                 seconds, share = seconds + record["seconds"], record.get("robustness")
-                advance()
                 yield record
             robustness = None if share is None else f"{share:.1%}"
             table.add(

@@ -12,11 +12,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from milpverify.cli import options, output, printable
+from milpverify.api.options import VerifyOptions
+from milpverify.cli import options, output, warn
 from milpverify.errors import InputError
+from milpverify.records import Record
 
 if TYPE_CHECKING:
-    from milpverify.api.verification import Question
+    from milpverify.api.verification import PropertyQuery
     from milpverify.formats.vnnlib.variables import Tensor
     from milpverify.results import Verdict
 
@@ -35,20 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the model of a network that the property declares; answers in the format of VNN-LIB 2.0",
     )
     parser.add_argument("--result-file", metavar="FILE", help="also write the answer as VNN-COMP reads it")
-    options.add_output_tensor(parser)
-    options.add_search(parser, "verify")
-    options.add_run(parser)
-    options.add_output(parser)
+    options.add_solving(parser, VerifyOptions, without=["gap"])
 
 
 def run(args: argparse.Namespace) -> int:
     name, model, vnnlib = _files(args)
     options.start_worker(args)
-    from milpverify.api.options import RunOptions
-    from milpverify.api.verification import questions, verdicts
+    from milpverify.api.verification import property_queries, verdicts
 
-    keywords = options.keywords(args, RunOptions)
-    asked = questions(model, vnnlib, keywords)
+    keywords = options.keywords(args, VerifyOptions)
+    asked = property_queries(model, vnnlib, keywords)
     tensors = _declared(asked[0], name) if args.network else None
     if args.result_file:
         _claim_result_file(args.result_file, [model, vnnlib, args.out])
@@ -74,15 +72,13 @@ def _files(args: argparse.Namespace) -> tuple[str | None, str, str | None]:
     return None, args.first, args.second
 
 
-def _declared(question: "Question", name: str | None) -> "list[Tensor]":
+def _declared(query: "PropertyQuery", name: str | None) -> "list[Tensor]":
     from milpverify.formats.vnnlib import read_property
     from milpverify.formats.vnnlib.variables import Tensor
 
-    variables = read_property(question.path, question.network).variables
+    variables = read_property(query.path, query.network).variables
     if name and variables.network_name not in (None, name):
-        raise InputError(
-            f"{question.vnnlib}: it declares the network {variables.network_name!r}, not {name!r}"
-        )
+        raise InputError(f"{query.vnnlib}: it declares the network {variables.network_name!r}, not {name!r}")
     inputs, outputs = variables.inputs, variables.outputs
     flat = [Tensor("X", "real", (inputs,), 0), Tensor("Y", "real", (outputs,), 0, start=inputs)]
     return list(variables.tensors.values()) or flat
@@ -99,8 +95,8 @@ def _claim_result_file(path: str, others: Sequence[str | None]) -> None:
 
 
 def _show_one(
-    result: "Verdict", question: "Question", tensors: "list[Tensor] | None", args: argparse.Namespace
-) -> output.Record:
+    result: "Verdict", query: "PropertyQuery", tensors: "list[Tensor] | None", args: argparse.Namespace
+) -> Record:
     """`tensors` are given for the command line of VNN-LIB 2.0, which has its own way to answer."""
     from milpverify.formats.competition import result_text, standard_text
     from milpverify.formats.text import write_text
@@ -108,7 +104,7 @@ def _show_one(
 
     declared: list[Tensor] = []
     if result.witness is not None and (args.result_file or not (args.json or tensors)):
-        declared = list(read_property(question.path, question.network).variables.tensors.values())
+        declared = list(read_property(query.path, query.network).variables.tensors.values())
     if args.result_file:
         write_text(args.result_file, result_text(result, declared))
     if args.json:
@@ -119,11 +115,13 @@ def _show_one(
         text = "\n".join([*lines[:6], " ... (--result-file or --json has every value)", *lines[-10:], ""])
     print(text, end="", flush=True)
     if result.reason:
-        print(f"milpverify: {printable(result.reason)}", file=sys.stderr)
+        warn(result.reason)
     return result.record()
 
 
-def _show_list(results: "Iterator[Verdict]", asked: "Sequence[Question]", args: argparse.Namespace) -> int:
-    widths = {name: max(len(getattr(question, name)) for question in asked) for name in ("onnx", "vnnlib")}
+def _show_list(
+    results: "Iterator[Verdict]", asked: "Sequence[PropertyQuery]", args: argparse.Namespace
+) -> int:
+    widths = {name: max(len(getattr(query, name)) for query in asked) for name in ("onnx", "vnnlib")}
     widths |= {"status": 7, "seconds": 7, "reason": 0}
     return output.conclude(output.stream((each.record() for each in results), args, widths, len(asked)), args)

@@ -8,16 +8,17 @@ import numpy as np
 
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
-from milpverify.plots.contours import MOST_PANELS, WITNESS, Destination, caption, drawing
+from milpverify.plots.figures import MOST_PANELS, WITNESS, Destination, caption, drawing
 from milpverify.results import SampleResult
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import SubFigure
 
-# An array with a shorter side is more likely a few series than an image. A flat input needs twice as much.
+# An array with a shorter side is more likely a few series than an image. A flat input is taken for an
+# image only if its side would be twice this.
 SMALLEST_SIDE = 4
-# Of more inputs, those that change most are drawn.
+# Where more inputs change, only those that change most are drawn.
 MOST_BARS = 12
 PANEL_INCHES = 4.6, 2.3
 
@@ -62,12 +63,12 @@ def image_shape(shape: Sequence[int], samples: Floats) -> tuple[int, ...] | None
             return None
         # Neighbouring pixels are alike only if the channels are read the right way round.
         readings = (3, colour, colour), (colour, colour, 3)
-        return min(readings, key=lambda each: np.abs(np.diff(_pixels(samples[0], each), axis=1)).mean())
+        return min(readings, key=lambda each: np.abs(np.diff(pixels(samples[0], each), axis=1)).mean())
     fits = len(axes) in (2, 3) and sorted(axes)[-2] >= SMALLEST_SIDE
     return axes if fits else None
 
 
-def _pixels(x: Floats, shape: tuple[int, ...]) -> Floats:
+def pixels(x: Floats, shape: tuple[int, ...]) -> Floats:
     """A flat input as [row, column, 1 or 3]. Channels that are no colours are laid side by side."""
     image = x.reshape(shape)
     if image.ndim == 3 and shape[0] <= shape[2]:
@@ -77,19 +78,23 @@ def _pixels(x: Floats, shape: tuple[int, ...]) -> Floats:
     return np.atleast_3d(image)
 
 
+def shades_and_change(images: Floats) -> tuple[Floats, Floats]:
+    """The images on one scale from 0 to 1, and each pixel's largest change over its channels."""
+    change = images[-1] - images[0]
+    largest = np.take_along_axis(change, np.abs(change).argmax(axis=2, keepdims=True), 2)[..., 0]
+    return (images - images.min()) / (np.ptp(images) or 1.0), largest
+
+
 def _draw_images(panel: "SubFigure", x: Floats, witness: Floats | None, shape: tuple[int, ...]) -> None:
-    """Sample and witness share their shades. Of a pixel's channels, the largest change is shown."""
     views = panel.subplots(1, 3)
     for axes in views:
         axes.set(xticks=[], yticks=[], visible=axes is views[0] or witness is not None)
-    images = np.array([_pixels(each, shape) for each in (x, witness) if each is not None])
-    shades = (images - images.min()) / (np.ptp(images) or 1.0)
+    images = np.array([pixels(each, shape) for each in (x, witness) if each is not None])
+    shades, largest = shades_and_change(images)
     for axes, image, name in zip(views, shades, ("sample", "witness"), strict=False):
         axes.imshow(image.squeeze(), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
         axes.set_xlabel(name)
     if witness is not None:
-        change = images[1] - images[0]
-        largest = np.take_along_axis(change, np.abs(change).argmax(axis=2, keepdims=True), 2)[..., 0]
         reach = np.abs(largest).max() or 1.0
         views[2].imshow(largest, cmap="RdBu_r", vmin=-reach, vmax=reach, interpolation="nearest")
         views[2].set_xlabel(f"difference\nred +{reach:.3g}, blue \u2212{reach:.3g}")

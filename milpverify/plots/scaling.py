@@ -5,10 +5,8 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from milpverify.errors import InputError
-from milpverify.plots.contours import Destination, drawing
-from milpverify.results import Record
-from milpverify.store.files import UNDECIDED
-from milpverify.studies.scaling import STAGES, summarise
+from milpverify.plots.figures import Destination, drawing
+from milpverify.records import STAGES, UNDECIDED, Record, summarise
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,7 +35,7 @@ def fullest_stage(records: Sequence[Record]) -> list[Record]:
 
 
 def varied_sizes(records: Sequence[Record]) -> list[tuple[str, str]]:
-    """Those of depth and width in which the networks differ, each with the other."""
+    """Whichever of depth and width vary between the networks, each paired with the name of the other."""
     pairs = (("depth", "width"), ("width", "depth"))
     return [(name, other) for name, other in pairs if len({record[name] for record in records}) > 1]
 

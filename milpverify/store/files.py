@@ -1,4 +1,4 @@
-"""The file behind `--out`: whose it is, which rows stand, and who may write it."""
+"""The file behind `--out`: which run it belongs to, which rows need no new try, and its lock."""
 
 import hashlib
 import json
@@ -14,12 +14,11 @@ from typing import Any
 import numpy as np
 
 from milpverify.errors import InputError
-from milpverify.results import Record, plain
+from milpverify.reasons import Reason
+from milpverify.records import UNDECIDED, Record
+from milpverify.results import plain
+from milpverify.store.rowfile import RowFile
 from milpverify.store.rows import FORMAT, RUN_COLUMNS
-from milpverify.store.sheet import Sheet
-from milpverify.workers.job import LOST
-
-UNDECIDED = ("unknown", "bounded", "timeout", "undecided")
 
 PER_INPUT = "per input"
 """Stands for a setting that has a value for each input, of which a run keeps only a hash."""
@@ -58,11 +57,11 @@ def digest(*parts: object) -> str:
 
 
 class Store:
-    """Holds the file's lock while it is entered."""
+    """A stored run, to read results from and add them to. It holds the file's lock while it is entered."""
 
     def __init__(self, path: str | Path, run: Run) -> None:
         self.path = Path(path)
-        Sheet(self.path)  # refuses a wrong name before any work is done
+        RowFile(self.path)  # refuses a wrong name before any work is done
         network: Record = {"name": run.name, "shape": run.shape, "layout": run.layout}
         network |= {"input_range": run.input_range} if run.input_range else {}
         described = {"command": run.command, "query": dict(run.query), "hashes": dict(run.inputs)}
@@ -70,18 +69,14 @@ class Store:
         self._tried: dict[int, float] = {}  # of each undecided task, the time that it was given
 
     def __enter__(self) -> "Store":
-        self._sheet = Sheet(self.path)
-        self._retried = Sheet(self._sheet.beside(_RETRIED))
+        self._file = RowFile(self.path)
+        self._retried = RowFile(self._file.beside(_RETRIED))
         with self._writing(), ExitStack() as stack:
             stack.enter_context(self._locked())
-            for row in self._sheet.scan():
-                self._check(row)
-                self._note(row)
-            if self._sheet.offsets:
+            self._scan(self._file)
+            if self._file.offsets:
                 self.path.open("ab").close()  # a file that cannot be written is refused before any work
-                for row in self._retried.scan():
-                    self._check(row)
-                    self._note(row)
+                self._scan(self._retried)
             self._merge()
             self._release = stack.pop_all()
         return self
@@ -90,9 +85,9 @@ class Store:
         with self._release, self._writing():
             if kind is None or kind is GeneratorExit:
                 self._merge()
-                if not self._sheet.is_tidy():
+                if not self._file.is_tidy():
                     with suppress(OSError):  # every row is stored, even if there is no room to sort them
-                        self._sheet.rewrite({})
+                        self._file.rewrite((), self._file.get)
             else:
                 # An exception may have come between a write and its bookkeeping, so trust only the files.
                 with suppress(OSError):
@@ -100,18 +95,18 @@ class Store:
 
     def find(self, task: int, timeout: float) -> Record | None:
         """The task's stored record, unless there is none or it deserves another try."""
-        if task not in self._sheet.offsets or timeout > self._tried.get(task, math.inf):
+        if task not in self._file.offsets or timeout > self._tried.get(task, math.inf):
             return None
         with self._writing():
-            row = (self._retried if task in self._retried.offsets else self._sheet).get(task)
+            row = (self._retried if task in self._retried.offsets else self._file).get(task)
         return {name: value for name, value in row.items() if name not in RUN_COLUMNS}
 
     def add(self, task: int, record: Record, timeout: float, workers: int) -> None:
         row = record | {"task": int(task), "time_limit": plain(timeout), "workers": workers}
         row |= self._run | {"versions": versions(), "format": FORMAT}
         with self._writing():
-            if task not in self._sheet.offsets:
-                self._sheet.append(row)
+            if task not in self._file.offsets:
+                self._file.append(row)
             elif _was_lost(row):
                 return  # the bounds of the earlier try are worth more
             else:
@@ -124,22 +119,23 @@ class Store:
             limit = math.inf if row.get("time_limit") is None else row["time_limit"]
             self._tried[row["task"]] = -math.inf if _was_lost(row) else limit
 
-    def _check(self, row: Record) -> None:
-        if difference := _difference(row, self._run):
-            raise InputError(f"{self.path}: holds another run ({difference}); choose another --out")
+    def _scan(self, file: RowFile) -> None:
+        for row in file.scan():
+            if difference := _difference(row, self._run):
+                raise InputError(f"{self.path}: holds another run ({difference}); choose another --out")
+            self._note(row)
 
     def _merge(self) -> None:
         if self._retried.offsets:
-            self._sheet.rewrite(_Rows(self._retried))
+            self._file.rewrite(self._retried.offsets, self._retried.get)
         self._retried.path.unlink(missing_ok=True)
-        self._retried = Sheet(self._retried.path)
+        self._retried = RowFile(self._retried.path)
 
     def _recover(self) -> None:
         if self._retried.path.exists():
-            self._sheet, self._retried = Sheet(self.path), Sheet(self._retried.path)
-            for sheet in (self._sheet, self._retried):
-                for _ in sheet.scan():
-                    pass
+            self._file, self._retried = RowFile(self.path), RowFile(self._retried.path)
+            self._scan(self._file)
+            self._scan(self._retried)
             self._merge()
 
     @contextmanager
@@ -147,9 +143,9 @@ class Store:
         """The system drops this lock when its holder dies, so a crash leaves none to clear by hand."""
         from filelock import FileLock, Timeout
 
-        if not self._sheet.path.parent.is_dir():
+        if not self._file.path.parent.is_dir():
             raise InputError(f"{self.path}: there is no folder {self.path.parent}")
-        lock = FileLock(self._sheet.beside("lock"), thread_local=False)
+        lock = FileLock(self._file.beside("lock"), thread_local=False)
         try:
             lock.acquire(timeout=0)
         except Timeout:
@@ -158,7 +154,7 @@ class Store:
             yield
         finally:
             with suppress(OSError):
-                self._sheet.beside("lock").unlink()
+                self._file.beside("lock").unlink()
             lock.release()
 
     @contextmanager
@@ -166,34 +162,18 @@ class Store:
         try:
             yield
         except OSError as error:
-            kept = "; the same command resumes from the rows stored so far" if self._sheet.offsets else ""
+            kept = "; the same command resumes from the rows stored so far" if self._file.offsets else ""
             raise InputError(f"{self.path}: cannot store results: {error.strerror or error}{kept}") from None
-
-
-class _Rows(Mapping[int, Record]):
-    """A sheet's rows by task, read when asked for."""
-
-    def __init__(self, sheet: Sheet) -> None:
-        self.sheet = sheet
-
-    def __getitem__(self, task: int) -> Record:
-        return self.sheet.get(task)
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self.sheet.offsets)
-
-    def __len__(self) -> int:
-        return len(self.sheet.offsets)
 
 
 def read_rows(path: str | Path) -> Iterator[Record]:
     """Yield the rows of a stored run, each task's once. The run may still be going, or have been killed."""
-    sheet = Sheet(Path(path))
+    file = RowFile(Path(path))
     try:
-        sheet.path.stat()
-        retried = {row["task"]: row for row in Sheet(sheet.beside(_RETRIED)).scan()}
+        file.path.stat()
+        retried = {row["task"]: row for row in RowFile(file.beside(_RETRIED)).scan()}
         first, seen = None, set()
-        for stored in sheet.scan():
+        for stored in file.scan():
             row = retried.get(stored["task"], stored)
             first = first or stored
             if difference := _difference(row, first):
@@ -219,7 +199,7 @@ def _difference(stored: Record, wanted: Record) -> str:
 
 
 def _was_lost(row: Record) -> bool:
-    return row["status"] in UNDECIDED and LOST in str(row.get("reason"))
+    return row["status"] in UNDECIDED and Reason.WORKER_LOST.explains(row.get("reason"))
 
 
 @cache

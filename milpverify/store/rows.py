@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from milpverify.workers.job import Record
+from milpverify.records import Record
 
 FORMAT = "milpverify/1"
 

@@ -4,7 +4,6 @@ Each dask task drives a `LocalRunner` on the machine where it lands, so deadline
 crashes as contained, as they are locally. Files travel inside the tasks.
 """
 
-import io
 import logging
 import pickle
 import time
@@ -21,8 +20,10 @@ from typing import Any
 from milpverify import compiling
 from milpverify.errors import InputError
 from milpverify.problem import Outcome, Settings
+from milpverify.reasons import Reason
 from milpverify.store.files import digest, versions
-from milpverify.workers.job import LOST, Job, Stopped
+from milpverify.workers import parcels
+from milpverify.workers.job import Job, Stopped
 from milpverify.workers.local import TICK_SECONDS, LocalRunner
 
 try:
@@ -36,8 +37,6 @@ CONNECT_SECONDS = 5
 
 NEWS_SECONDS = 1.0
 """How often the scheduler is asked for its size, and at most how often a task sends its progress."""
-
-_silenced: list[ExitStack] = []
 
 
 class ClusterRunner:
@@ -57,7 +56,8 @@ class ClusterRunner:
                 self._client: Any = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"--scheduler {address}: no dask scheduler answers: {_line(error)}") from None
-        # The client logs a lost connection from its own thread, which would come before our one line.
+        # The client logs a lost connection from its own thread, but the user should see only our error.
+        # So its log is silenced until `close`, which ends that thread.
         self._quiet = ExitStack()
         self._quiet.enter_context(silence_logging_cmgr(logging.CRITICAL))
         with self._connected():
@@ -65,7 +65,9 @@ class ClusterRunner:
             # As a task and not scattered data, the job outlives the worker that first held it.
             self._job = self._submit("job", bytes, shipped)
             if not self._count_cores():
-                logging.getLogger(__name__).warning("--scheduler %s: waiting for workers to join", address)
+                logging.getLogger("milpverify").warning(
+                    "--scheduler %s: waiting for workers to join", address
+                )
 
     def has_room(self) -> bool:
         return len(self._futures) < self.cores
@@ -105,7 +107,7 @@ class ClusterRunner:
         if future.status == "error":
             error = future.exception()
             if isinstance(error, distributed.KilledWorker):
-                return known.because(f"{LOST}: each dask worker that took this task died")
+                return known.because(Reason.WORKER_LOST, "each dask worker that took this task died")
             if isinstance(error, InputError):
                 raise error
         return pickle.loads(future.result())
@@ -130,8 +132,6 @@ class ClusterRunner:
         except (InputError, KeyboardInterrupt):
             raise
         except BaseException as error:  # dask reports a lost scheduler in many ways, cancellation among them
-            # The client's thread may go on logging the loss after it is closed.
-            _silenced.append(self._quiet.pop_all())
             self.close()
             raise InputError(f"--scheduler {self.address}: the cluster failed: {_line(error)}") from error
 
@@ -161,18 +161,13 @@ def _solve(job: bytes, task: bytes, name: str, number: int, threads: int, versio
 
 
 def _ship(value: object) -> bytes:
-    class Shipper(pickle.Pickler):
-        def persistent_id(self, item: object) -> tuple[str, bytes] | None:
-            return (item.name, _content(item)) if isinstance(item, Path) and item.is_file() else None
-
-    data = io.BytesIO()
-    Shipper(data, pickle.HIGHEST_PROTOCOL).dump(value)
-    return data.getvalue()
+    """A pickle in which each path of a file is replaced by the file's name and content."""
+    return parcels.dumps(value, _file_at)
 
 
-def _content(path: Path) -> bytes:
+def _file_at(path: object) -> tuple[str, bytes] | None:
     try:
-        return path.read_bytes()
+        return (path.name, path.read_bytes()) if isinstance(path, Path) and path.is_file() else None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
 
@@ -181,14 +176,14 @@ def _receive(data: bytes, scratch: str) -> tuple[Any, TemporaryDirectory[str]]:
     """What was shipped, and the folder of its files, which last as long as that object."""
     folder = TemporaryDirectory(dir=scratch, ignore_cleanup_errors=True)
 
-    class Receiver(pickle.Unpickler):
-        def persistent_load(self, file: tuple[str, bytes]) -> Path:
-            path = Path(folder.name, digest(file[1]), file[0])
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(file[1])
-            return path
+    def written(file: tuple[str, bytes]) -> Path:
+        name, content = file
+        path = Path(folder.name, digest(content), name)
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content)
+        return path
 
-    return Receiver(io.BytesIO(data)).load(), folder
+    return parcels.loads(data, written), folder
 
 
 _receive_job = lru_cache(maxsize=4)(_receive)

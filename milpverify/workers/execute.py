@@ -1,16 +1,16 @@
-"""Run a job over its tasks: in order, in flat memory, and resuming a stored run."""
+"""Run a job over its tasks in order and in bounded memory, resuming a stored run."""
 
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, nullcontext
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, Generic
 
 from milpverify.errors import InputError
 from milpverify.problem import Settings
+from milpverify.reasons import Reason
 from milpverify.store.files import Store
-from milpverify.workers.job import INTERRUPTED, Job, Result, Runner, Stopped, Task
+from milpverify.workers.job import Job, Result, Runner, Stopped, Task
 from milpverify.workers.local import LocalRunner
 from milpverify.workers.pool import available_cores
 
@@ -32,27 +32,25 @@ def execute(
     `settings` and its own deadline. `store` supplies the results that it holds, and gets each new one
     as it ends. On Ctrl-C the finished results and the incumbents are yielded before it is raised again.
     """
-    if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
-        raise InputError(f"--workers must be a whole number of at least 1, not {workers!r}")
     settings = replace(settings or Settings(), progress=Settings().progress)
     with store or nullcontext():
         runner: Runner
         if scheduler is None:
-            runner = LocalRunner(job, settings, int(workers or available_cores()))
+            runner = LocalRunner(job, settings, workers or available_cores())
         else:
             from milpverify.workers.cluster import ClusterRunner
 
             runner = ClusterRunner(job, settings, scheduler, workers)
         with closing(runner):
-            line = _Line(job, tasks, runner, store)
+            queue = _Queue(job, tasks, runner, store)
             try:
-                yield from line.results()
+                yield from queue.results()
             except KeyboardInterrupt:
-                yield from line.leftovers()
+                yield from queue.leftovers()
                 raise
 
 
-class _Line(Generic[Task, Result]):
+class _Queue(Generic[Task, Result]):
     """Tasks are numbered as they are read, and move from waiting to running to finished."""
 
     def __init__(
@@ -77,7 +75,7 @@ class _Line(Generic[Task, Result]):
     def leftovers(self) -> list[Result]:
         """Stop. Interrupted tasks are shown but not stored, so that resuming gives them their full time."""
         for number, stopped in self.runner.close().items():
-            self.finished[number] = self._result(self.running[number], stopped.because(INTERRUPTED))
+            self.finished[number] = self._result(self.running[number], stopped.because(Reason.INTERRUPTED))
         return [self.finished[number] for number in sorted(self.finished)]
 
     def _advance(self, ended: dict[int, Any]) -> None:
@@ -111,16 +109,16 @@ class _Line(Generic[Task, Result]):
             if (entry := next(self.unread, None)) is None:
                 return
             number, task = entry
-            if (stored := self._stored(task)) is None:
+            if not self.store or (stored := self._stored(self.store, task)) is None:
                 self.waiting.append(entry)
             else:
                 self.finished[number] = stored
 
-    def _stored(self, task: Task) -> Result | None:
+    def _stored(self, store: Store, task: Task) -> Result | None:
         key = self.job.key(task)
-        if not self.store or (record := self.store.find(key, self.job.timeout(task))) is None:
+        if (record := store.find(key, self.job.timeout(task))) is None:
             return None
         try:
             return self.job.restore(task, record)
         except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{self.store.path}: the row of task {key} is damaged: {error}") from None
+            raise InputError(f"{store.path}: the row of task {key} is damaged: {error}") from None

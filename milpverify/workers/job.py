@@ -1,19 +1,14 @@
 """What a command hands to the workers."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from milpverify.problem import Outcome, Settings
-from milpverify.results import Record as Record
+from milpverify.reasons import Reason
+from milpverify.records import Record
 
 Task = TypeVar("Task", contravariant=True)
 Result = TypeVar("Result")
-
-INTERRUPTED = "interrupted"
-"""The reason of a task that Ctrl-C stopped."""
-
-LOST = "worker lost"
-"""Starts the reason of a task whose worker crashed or ran out of memory. Resuming tries it again."""
 
 
 class Job(Protocol[Task, Result]):
@@ -33,27 +28,30 @@ class Job(Protocol[Task, Result]):
         """The seconds that the task may take."""
 
     def salvage(self, task: Task, outcome: Outcome, seconds: float) -> Result:
-        """The result of a task that was stopped, from the progress heard and `outcome.reason`."""
+        """The result of a task that was stopped, from the last progress that it reported."""
 
-    def key(self, task: Task) -> int:
+    def key(self, task: Any) -> int:
         """The task's place in its file, by which a stored run knows it."""
+        return int(task.key)
 
     def record(self, task: Task, result: Result) -> Record:
         """What to store. With a `witness`, add the original as `sample` so that reports can draw both."""
+        return dict(cast(Any, result).record())
 
     def restore(self, task: Task, record: Record) -> Result:
-        """The result that `record` stored. Fields that were None may be absent."""
+        """The result that `record` stored, without fields that were None. Only a stored job needs this."""
+        raise TypeError(f"the results of a {type(self).__name__} are not stored")
 
 
 @dataclass(frozen=True)
 class Stopped:
-    """A task that gave no result: the last progress heard, with the reason, and how long it ran."""
+    """A task that gave no result: its last report of progress, with the reason, and how long it ran."""
 
     outcome: Outcome
     seconds: float
 
-    def because(self, reason: str) -> "Stopped":
-        return Stopped(replace(self.outcome, proved=False, reason=reason), self.seconds)
+    def because(self, reason: Reason, detail: str = "") -> "Stopped":
+        return Stopped(replace(self.outcome, proved=False, reason=reason, detail=detail), self.seconds)
 
 
 class Runner(Protocol):
@@ -66,7 +64,7 @@ class Runner(Protocol):
     def has_room(self) -> bool: ...
 
     def start(self, number: int, task: Any, waiting: int) -> None:
-        """Start a task. `waiting` counts it and those that will follow, up to `cores` at least."""
+        """Start a task. `waiting` counts it and those that follow; counting may stop beyond `cores`."""
 
     def collect(self, wait: bool) -> dict[int, Any]:
         """The results, or `Stopped`, of tasks that have ended. Waits a moment at most."""

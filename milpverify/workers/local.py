@@ -2,7 +2,6 @@
 
 import math
 import os
-import pickle
 import signal
 import sys
 import time
@@ -13,13 +12,17 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from milpverify import compiling
-from milpverify.problem import TIMED_OUT, Outcome, Settings
+from milpverify.problem import Outcome, Settings
+from milpverify.reasons import Reason
 from milpverify.workers import parcels, pool
-from milpverify.workers.job import LOST, Job, Stopped
+from milpverify.workers.job import Job, Stopped
 from milpverify.workers.pool import Worker
 
 GRACE_SECONDS, GRACE_SHARE = 0.6, 0.04
-"""The overrun at which a task is killed: the promised second or 5%, less the time that killing takes."""
+"""How far a task may overrun before it is killed.
+
+Users are promised an end within a second or 5% of the limit, and killing takes the rest of that time.
+"""
 
 TICK_SECONDS = 0.1
 """The longest that a runner waits at a time. On Windows, Ctrl-C is only seen between waits."""
@@ -77,14 +80,14 @@ class LocalRunner:
         with suppress(Empty):
             pause = min(TICK_SECONDS, max(0.0, limit - time.monotonic())) if wait else 0.0
             self._hear(*self._inbox.get(timeout=pause))
-        # Everything sent so far is heard first, so a slow consumer cannot make a finished task look late.
+        # Read all waiting messages first, or a slow consumer could make a finished task look late.
         now = time.monotonic()
         for _ in range(self._inbox.qsize()):
             self._hear(*self._inbox.get())
         late = [worker for worker, assignment in self._busy.items() if assignment.limit <= now]
         pool.dismiss(late)
         for worker in late:
-            self._give_up(worker, now, TIMED_OUT)
+            self._give_up(worker, now, Reason.TIMED_OUT)
         ended, self._ended = self._ended, {}
         return ended
 
@@ -114,8 +117,9 @@ class LocalRunner:
             self._inbox.put((worker, time.monotonic(), "exited"))
         if not briefed:
             setting = os.getcwd(), sys.path, os.environ | pool.ONE_THREAD
-            worker.send("job", *setting, _parcel(worker, (self.job, self.settings)))
-        worker.send("task", _parcel(worker, assignment.task), assignment.timeout, assignment.threads)
+            worker.send("job", *setting, parcels.pack((self.job, self.settings), worker.networks))
+        parcel = parcels.pack(assignment.task, worker.networks)
+        worker.send("task", parcel, assignment.timeout, assignment.threads)
 
     def _hear(self, worker: Worker, when: float, kind: str, content: Any = None) -> None:
         assignment = self._busy.get(worker)
@@ -135,7 +139,7 @@ class LocalRunner:
             del self._busy[worker]
             self._ready.append(worker)
         elif kind == "raise":
-            if assignment.began <= when:  # bad input in `solve` leaves the worker fit for the next call
+            if assignment.began <= when:  # after bad input in `solve`, the worker can still be reused
                 del self._busy[worker]
                 self._ready.append(worker)
             raise content
@@ -144,16 +148,11 @@ class LocalRunner:
             if assignment.began > when and assignment.attempts < START_ATTEMPTS:
                 self._assign(self._busy.pop(worker))
             else:
-                self._give_up(worker, when, f"{LOST}: {content or _cause(worker.process.returncode)}")
+                self._give_up(worker, when, Reason.WORKER_LOST, content or _cause(worker.process.returncode))
 
-    def _give_up(self, worker: Worker, now: float, reason: str) -> None:
+    def _give_up(self, worker: Worker, now: float, reason: Reason, detail: str = "") -> None:
         assignment = self._busy.pop(worker)
-        self._ended[assignment.number] = assignment.stopped(now).because(reason)
-
-
-def _parcel(worker: Worker, value: object) -> bytes:
-    """As bytes, so that the worker's listening thread need import nothing to receive it."""
-    return pickle.dumps(parcels.pack(value, worker.networks), pickle.HIGHEST_PROTOCOL)
+        self._ended[assignment.number] = assignment.stopped(now).because(reason, detail)
 
 
 def _cause(status: int) -> str:

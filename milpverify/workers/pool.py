@@ -19,6 +19,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any, cast
 
+from milpverify.streams import write_all
 from milpverify.workers import wire
 
 ONE_THREAD = dict.fromkeys(
@@ -75,7 +76,7 @@ class Worker:
     def _write(self) -> None:
         with suppress(OSError), self.pipes[0] as pipe:
             while data := self._outbox.get():
-                wire.write_all(pipe, data)
+                write_all(pipe, data)
 
     def _read(self) -> None:
         try:
@@ -105,10 +106,10 @@ def available_cores() -> int:
     return cores
 
 
-def start_early() -> None:
-    """Have one worker import the search while the caller is still reading its files."""
+def start_early(*modules: str) -> None:
+    """Have one worker import these modules while the caller is still reading its files."""
     worker = hire()
-    worker.send("preload")
+    worker.send("preload", *modules)
     park(worker)
 
 

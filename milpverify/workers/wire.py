@@ -14,13 +14,6 @@ def encode(*message: Any) -> bytes:
     return len(body).to_bytes(_LENGTH_BYTES) + body
 
 
-def write_all(stream: IO[bytes], data: bytes) -> None:
-    """Write to an unbuffered stream, which may take only a part at a time."""
-    rest = memoryview(data)
-    while rest:
-        rest = rest[stream.write(rest) :]
-
-
 def receive(stream: IO[bytes]) -> tuple[Any, ...]:
     """Return the next message, or raise EOFError when the other side has gone."""
     length = int.from_bytes(_read(stream, _LENGTH_BYTES))

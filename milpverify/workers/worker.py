@@ -1,13 +1,12 @@
 """The program that a worker runs.
 
-It receives ("preload",), ("job", folder, path, environment, parcel) and ("task", parcel, seconds,
-threads). For a task it sends "started", any number of "progress", "compiling" and "cache miss", and then
-"done" with the result, "failed" with a reason, or "raise" with an exception that ends the whole run.
+It receives ("preload", *modules), ("job", folder, path, environment, parcel) and ("task", parcel, seconds,
+threads). For a task it sends "started", then any number of "progress", "compiling" and "cache miss". It ends
+with "done" and the result, "failed" and the cause, or "raise" and an exception that ends the whole run.
 """
 
 import gc
 import os
-import pickle
 import signal
 import sys
 import threading
@@ -21,9 +20,8 @@ from typing import IO, Any, NoReturn
 
 from milpverify import clock, compiling
 from milpverify.errors import InputError
+from milpverify.streams import write_all
 from milpverify.workers import wire
-
-_PRELOADED = ("milpverify.search.solve", "milpverify.witness.replay")
 
 
 class _Session:
@@ -37,16 +35,16 @@ class _Session:
         data = wire.encode(*message)
         with self.lock:
             try:
-                wire.write_all(self.outgoing, data)
+                write_all(self.outgoing, data)
             except OSError:
                 _leave()
 
-    def preload(self) -> None:
-        with suppress(Exception):  # the job meets the same fault, and then there is someone to tell
-            for module in _PRELOADED:
+    def preload(self, *modules: str) -> None:
+        with suppress(Exception):  # a job will meet the same fault, and can report it
+            for module in modules:
                 import_module(module)
 
-    def job(self, folder: str, path: list[str], environment: dict[str, str], parcel: bytes) -> None:
+    def job(self, folder: str, path: list[str], environment: dict[str, str], parcel: Any) -> None:
         # The parent may have moved, or changed its paths, since this worker started.
         os.chdir(folder)
         sys.path[:] = path
@@ -63,7 +61,7 @@ class _Session:
             gc.collect()
             self.fresh = False
 
-    def task(self, parcel: bytes, seconds: float, threads: int) -> None:
+    def task(self, parcel: Any, seconds: float, threads: int) -> None:
         task = self._unpack(parcel)
         self.send("started")
         settings = replace(
@@ -81,10 +79,10 @@ class _Session:
         else:
             self.send("done", result)
 
-    def _unpack(self, parcel: bytes) -> Any:
+    def _unpack(self, parcel: Any) -> Any:
         from milpverify.workers.parcels import unpack
 
-        return unpack(pickle.loads(parcel), self.networks)
+        return unpack(parcel, self.networks)
 
 
 def main() -> NoReturn:

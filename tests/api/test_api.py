@@ -12,12 +12,13 @@ import pytest
 import milpverify
 from milpverify import Attack, Certificate, InputError
 from milpverify.api.answer import Sample, to_result
-from milpverify.api.options import indices
+from milpverify.api.indices import indices
 from milpverify.api.queries import make_query
 from milpverify.api.verification import decide_cases
 from milpverify.formats.vnnlib import parse_goal
-from milpverify.problem import TIMED_OUT, Outcome, Settings
+from milpverify.problem import Outcome, Settings
 from milpverify.properties import Case
+from milpverify.reasons import Reason
 from tests.builders import mlp
 from tests.tiny import LEAD, NORMAL, X, box_property, classifier, scores
 
@@ -151,7 +152,7 @@ def test_a_regressor_needs_a_goal():
     result = milpverify.attack(regressor, X, minimize="l1", goal="Y_0 >= 3", **ONE)
     assert (result.status, result.label, result.predicted) == ("optimal", None, None)
     assert result.upper == pytest.approx(0.25, rel=2e-4)
-    with pytest.raises(InputError, match="--goal"):
+    with pytest.raises(InputError, match="such as goal='Y_0 <= 0.5'"):
         milpverify.attack(regressor, X, minimize="l1")
 
 
@@ -179,9 +180,9 @@ def test_results_are_frozen_and_survive_json(net):
 @pytest.mark.parametrize("cost", [None, "linf"])
 def test_a_stopped_search_keeps_its_bounds_and_claims_no_proof(net, cost):
     query, sample = make_query(net, cost, {"linf": 1}), Sample(0, X)
-    result = to_result(query, sample, Outcome(lower=0.1, reason=TIMED_OUT), 1.0)
+    result = to_result(query, sample, Outcome(lower=0.1, reason=Reason.TIMED_OUT), 1.0)
     assert isinstance(result, Attack if cost else Certificate)
-    assert (result.status, result.reason) == ("bounded" if cost else "unknown", TIMED_OUT)
+    assert (result.status, result.reason) == ("bounded" if cost else "unknown", "time limit reached")
     if cost:
         assert (result.lower, result.record()["upper"]) == (0.1, None)
 
@@ -199,7 +200,7 @@ def test_a_stopped_search_keeps_its_bounds_and_claims_no_proof(net, cost):
     ],
 )
 def test_indices(value, expected):
-    assert indices("rows", value, 5, "rows").tolist() == expected
+    assert indices("rows", value, 5).tolist() == expected
 
 
 def test_verify(net, box):
@@ -227,7 +228,7 @@ def test_every_case_counts_and_the_deadline_ends_an_endless_property(net, attack
     for place in (1, 20):
         assert decide_cases(net, [*[safe] * place, unsafe], Settings(attacks=attacks)).witness is not None
     outcome = decide_cases(net, iter(lambda: safe, None), Settings(deadline=time.monotonic() + 0.1))
-    assert (outcome.proved, outcome.reason) == (False, TIMED_OUT)
+    assert (outcome.proved, outcome.reason) == (False, Reason.TIMED_OUT)
 
 
 def test_bounds_lie_within_each_relaxation(net, box):

@@ -119,7 +119,7 @@ def test_classes_are_found_where_only_one_output_can_hold_them(outputs):
 
 @pytest.mark.parametrize("outputs", [("logits", "decoded"), ("logits", "value"), ("policy", "gate")])
 def test_otherwise_the_user_chooses(outputs):
-    with pytest.raises(InputError, match="--output"):
+    with pytest.raises(InputError, match=" output="):
         milpverify.attack(model(*outputs), [1.0, 0.5], minimize="linf")
     for network in (model(*outputs), milpverify.load(model(*outputs))):
         result = milpverify.attack(network, [1.0, 0.5], minimize="linf", output=outputs[0])
@@ -128,7 +128,7 @@ def test_otherwise_the_user_chooses(outputs):
 
 def test_a_goal_does_not_guess_its_tensor():
     network, options = model("features", "logits"), {"minimize": "linf", "goal": "Y_1 >= 0.9"}
-    with pytest.raises(InputError, match="--output"):
+    with pytest.raises(InputError, match=" output="):
         milpverify.attack(network, [1.0, 0.25], **options)
     for output, distance in ("features", 0.65), ("logits", 0.15):
         result = milpverify.attack(network, [1.0, 0.25], output=output, **options)

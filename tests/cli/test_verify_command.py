@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from milpverify.api.verification import questions
+from milpverify.api.verification import property_queries
 from milpverify.cli import main
 from milpverify.errors import InputError
 from milpverify.formats.competition import standard_text
@@ -80,7 +80,7 @@ def test_the_command_line_of_version_two(capsys):
 
 def test_a_list_of_instances(capsys):
     Path("list.csv").write_text("net.onnx,sat.vnnlib,20\nnet.onnx,unsat.vnnlib,30.5\n")
-    assert [question.timeout for question in questions("list.csv", None, {})] == [20, 30.5]
+    assert [question.timeout for question in property_queries("list.csv", None, {})] == [20, 30.5]
     records = [json.loads(line) for line in verify(capsys, "list.csv", "--json")[1].splitlines()]
     assert [(r["vnnlib"], r["status"]) for r in records] == [("sat.vnnlib", "sat"), ("unsat.vnnlib", "unsat")]
     assert verify(capsys, "list.csv")[1].splitlines()[2].split()[:3] == ["net.onnx", "unsat.vnnlib", "unsat"]

@@ -14,11 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from milpverify.errors import InputError
-from milpverify.store import sheet
+from milpverify.store import rowfile
 from milpverify.store.files import Store, digest, read_rows
 from milpverify.store.rows import Delimited
 from milpverify.workers.execute import execute
-from milpverify.workers.job import LOST
 from tests.toy_jobs import RUN, Toy, echoes
 
 DATA = Path(__file__).parents[1] / "data"
@@ -107,7 +106,7 @@ def test_retried_rows_are_never_doubled_or_lost(out, tmp_path):
     fill(out, [record(0, "bounded", lower=0.1), record(1, "bounded", lower=0.1), record(2)])
     with Store(out, RUN) as store:
         store.add(0, record(0, upper=0.2), 20.0, 1)
-        store.add(1, record(1, "bounded", reason=f"{LOST}: out of memory"), 20.0, 1)
+        store.add(1, record(1, "bounded", reason="worker lost: out of memory"), 20.0, 1)
         assert frame(out).row.tolist() == [0, 1, 2]
         killed = Path(shutil.copytree(tmp_path, tmp_path / "killed")) / out.name
     assert [row["status"] for row in read_rows(killed)] == ["optimal", "bounded", "optimal"]
@@ -226,7 +225,7 @@ def test_full_disk_gives_one_line_and_loses_nothing(out, monkeypatch):
     list(execute(Toy(), echoes(2), 1, store=Store(out, RUN)))
     before = out.read_bytes()
     with monkeypatch.context() as patch, pytest.raises(InputError, match="No space left") as caught:
-        patch.setattr(sheet, "write_all", half)
+        patch.setattr(rowfile, "write_all", half)
         list(execute(Toy(), echoes(4), 1, store=Store(out, RUN)))
     assert "\n" not in str(caught.value) and out.name in str(caught.value)
     assert out.read_bytes() == before

@@ -16,7 +16,8 @@ from milpverify.cli import main
 from milpverify.errors import InputError
 from milpverify.formats.claims import read_verdicts
 from milpverify.formats.instances import read_instances
-from milpverify.problem import TIMED_OUT, Outcome
+from milpverify.problem import Outcome
+from milpverify.reasons import Reason
 from milpverify.studies.crosscheck.planning import crosscheck, plan_crosscheck
 from milpverify.studies.crosscheck.tools import Tool
 from tests.builders import mlp
@@ -112,7 +113,7 @@ def test_nothing_is_condemned_without_evidence():
         ),
     ]:
         plan = plan_crosscheck(*arguments, None, options)
-        checks = [plan.job.salvage(task, Outcome(reason=TIMED_OUT), 1.0) for task in plan.tasks]
+        checks = [plan.job.salvage(task, Outcome(reason=Reason.TIMED_OUT), 1.0) for task in plan.tasks]
         assert [check.status for check in checks] == ["undecided"] * 2
 
 

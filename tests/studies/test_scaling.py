@@ -9,7 +9,8 @@ from milpverify.cli import main
 from milpverify.errors import InputError
 from milpverify.formats.onnx import load_network
 from milpverify.plots.scaling import draw_size, plot_scaling
-from milpverify.studies.scaling import STAGES, scaling, summarise
+from milpverify.records import STAGES, summarise
+from milpverify.studies.scaling import scaling
 from milpverify.studies.scaling_networks import generate_network
 from tests.builders import random_mlp
 

@@ -1,4 +1,6 @@
+import io
 import json
+import logging
 import os
 import signal
 import socket
@@ -13,10 +15,8 @@ import pytest
 
 import milpverify
 from milpverify.errors import InputError
-from milpverify.problem import TIMED_OUT
 from milpverify.store.files import Store
 from milpverify.workers.execute import execute
-from milpverify.workers.job import INTERRUPTED, LOST
 from tests.toy_jobs import ROOT, RUN, Toy, all_ended, echoes, gated, gatekeeper, launch, wait_until
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -84,8 +84,8 @@ def test_files_travel_with_their_task(cluster, tmp_path):
 def test_deadlines_crashes_and_bad_input_are_as_at_home(cluster):
     tasks = [(0, "sleep", 600), (1, "signal", signal.SIGKILL), (2, "echo", 2)]
     late, crashed, fine = execute(Toy(seconds=0.5), tasks, scheduler=cluster.address)
-    assert (late["reason"], late["lower"]) == (TIMED_OUT, 0.25)
-    assert crashed["reason"].startswith(LOST) and fine["found"] == 2
+    assert (late["reason"], late["lower"]) == ("time limit reached", 0.25)
+    assert crashed["reason"].startswith("worker lost: ") and fine["found"] == 2
     with pytest.raises(InputError, match="^wrong$"):
         list(execute(Toy(), [(0, "raise", InputError("wrong"))], scheduler=cluster.address))
 
@@ -99,7 +99,7 @@ def test_ctrl_c_stops_the_remote_task_and_shows_its_incumbent(cluster, tmp_path)
     run.send_signal(signal.SIGINT)
     printed, errors = run.communicate()
     assert (run.returncode, after_joining(errors, cluster)) == (130, "")
-    assert json.loads(printed.splitlines()[4])["reason"] == INTERRUPTED
+    assert json.loads(printed.splitlines()[4])["reason"] == "interrupted"
     wait_until(lambda: all_ended([solver]), 30)
 
 
@@ -133,6 +133,21 @@ def test_lost_scheduler_gives_one_line_and_the_run_resumes_at_home(cluster, tmp_
     (tmp_path / "open").touch()
     list(execute(Toy(), gated(tmp_path), 1, store=Store(out, RUN)))
     assert pd.read_csv(out).status.tolist() == ["optimal"] * 8
+
+
+def test_dask_logs_again_after_a_lost_scheduler(tmp_path, monkeypatch):
+    logger, log, own = logging.getLogger("distributed"), io.StringIO(), Cluster(tmp_path)
+    monkeypatch.setattr(logger, "handlers", [logging.StreamHandler(log)])
+
+    def tasks():
+        own.scheduler.kill()
+        own.scheduler.wait()
+        yield from echoes(1)
+
+    with pytest.raises(InputError, match="the cluster failed"):
+        list(execute(Toy(), tasks(), scheduler=own.address))
+    logger.error("heard again")
+    assert log.getvalue() == "heard again\n"
 
 
 def test_scheduler_that_does_not_answer(monkeypatch):

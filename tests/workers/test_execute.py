@@ -9,11 +9,10 @@ import pytest
 
 from milpverify.errors import InputError
 from milpverify.formats.onnx import load_network
-from milpverify.problem import TIMED_OUT, Settings
+from milpverify.problem import Settings
 from milpverify.store.files import Store
 from milpverify.workers import pool
 from milpverify.workers.execute import RESULTS_AHEAD, execute
-from milpverify.workers.job import INTERRUPTED, LOST
 from milpverify.workers.parcels import NETWORKS_KEPT
 from tests.toy_jobs import ROOT, RUN, Toy, all_ended, echoes, gated, gatekeeper, launch, wait_until
 
@@ -103,7 +102,13 @@ def test_compiling_is_off_the_clock():
 @pytest.mark.parametrize("stuck", [("sleep", 600), ("block", None)])
 def test_overrun_is_stopped_with_its_bounds(stuck):
     late, after = execute(Toy(seconds=0.5), [(0, *stuck), (1, "echo", 1)], workers=1)
-    assert late == {"row": 0, "status": "unknown", "lower": 0.25, "upper": 0.5, "reason": TIMED_OUT}
+    assert late == {
+        "row": 0,
+        "status": "unknown",
+        "lower": 0.25,
+        "upper": 0.5,
+        "reason": "time limit reached",
+    }
     assert after["status"] == "optimal"
 
 
@@ -119,19 +124,13 @@ def test_each_crash_costs_one_row():
     results = list(execute(Toy(), tasks, workers=2))
     assert [row["row"] for row in results if row["status"] == "unknown"] == list(faults)
     for row, (_, _, cause) in faults.items():
-        assert results[row]["reason"].startswith(LOST) and cause in results[row]["reason"]
+        assert results[row]["reason"].startswith("worker lost: ") and cause in results[row]["reason"]
         assert results[row]["lower"] == 0.25
 
 
 def test_bad_input_in_a_worker_is_raised_in_the_caller():
     with pytest.raises(InputError, match="^a.csv: wrong$"):
         list(execute(Toy(), [(0, "raise", InputError("a.csv: wrong"))]))
-
-
-@pytest.mark.parametrize("workers", [0, -1, 1.5])
-def test_bad_worker_count(workers):
-    with pytest.raises(InputError, match="--workers"):
-        list(execute(Toy(), echoes(1), workers))
 
 
 def test_local_run_opens_no_socket():
@@ -193,6 +192,6 @@ def test_ctrl_c_shows_the_incumbent_and_keeps_finished_rows(midway):
     assert (run.returncode, errors) == (130, "")
     wait_until(lambda: all_ended(descendants), 30)
     assert [row["row"] for row in rows] == list(range(8))
-    assert rows[4] == {"row": 4, "status": "unknown", "lower": 0.25, "upper": 0.5, "reason": INTERRUPTED}
+    assert rows[4] == {"row": 4, "status": "unknown", "lower": 0.25, "upper": 0.5, "reason": "interrupted"}
     assert sorted(pd.read_csv(out).row) == [0, 1, 2, 3, 5, 6, 7]
     assert_resumes_as_if_undisturbed(out)

@@ -5,8 +5,10 @@ from os import PathLike
 from pathlib import Path
 
 from milpverify.errors import InputError
+from milpverify.wording import python_words
 
 
+@python_words
 def write_report(
     results: Iterable[str | PathLike[str]] | str | PathLike[str], out: str | PathLike[str]
 ) -> None:

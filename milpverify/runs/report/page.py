@@ -6,12 +6,10 @@ from html import escape
 from math import inf
 from pathlib import PureWindowsPath
 
-from milpverify.results import Record
+from milpverify.records import UNDECIDED, Record, summarise
 from milpverify.runs.report.charts import Chart, charts
 from milpverify.runs.report.pictures import data_url, picture
 from milpverify.runs.report.stored import StoredRun
-from milpverify.store.files import UNDECIDED
-from milpverify.studies.scaling import summarise
 
 _HEAD = """<!doctype html>
 <html lang="en">

@@ -11,12 +11,13 @@ from matplotlib.image import imsave
 
 from milpverify.arrays import Floats
 from milpverify.contours.layout import FEWEST_JUDGED, LAYOUTS, Layout, to_points
+from milpverify.plots.inputs import SMALLEST_SIDE, image_shape, pixels, shades_and_change
 
 UNEVEN_STEPS = 0.3
-"""Contours are resampled by arc length, so their steps vary by less than this share. Pixels' vary more."""
+"""Contours are resampled by arc length, so the distances between their points vary by less than this share.
 
-SMALLEST_SIDE = 4
-"""An array with a shorter side is more likely a few series than an image."""
+Pixels that are read as points vary more.
+"""
 
 
 def picture(sample: Floats, witness: Floats, shape: Sequence[int], layout: str | None) -> str:
@@ -24,8 +25,10 @@ def picture(sample: Floats, witness: Floats, shape: Sequence[int], layout: str |
     axes = [size for size in shape if size != 1] if math.prod(shape) == sample.size else [sample.size]
     if found := _contour_layout(sample, axes, layout):
         return _curves(to_points(sample, found), to_points(witness, found), "polygon")
-    if (images := _as_images(np.stack([sample, witness]), axes)) is not None:
-        return _images(images)
+    # Only a grey or a colour image fits a thumbnail. In a flat input, the order of colours is a guess.
+    image = image_shape(axes, sample[None]) or ()
+    if len(image) == 2 or (len(axes) == 3 and 3 in image[::2]):
+        return _images(np.array([pixels(sample, image), pixels(witness, image)]))
     height = np.ptp([sample, witness]) or 1.0
     along = np.linspace(0, height, sample.size)
     return _curves(np.stack([along, sample], 1), np.stack([along, witness], 1), "polyline")
@@ -53,33 +56,17 @@ def _contour_layout(sample: Floats, axes: Sequence[int], stated: str | None) -> 
     return best if unevenness[best] < UNEVEN_STEPS else None
 
 
-def _as_images(pair: Floats, axes: Sequence[int]) -> Floats | None:
-    """Flat inputs as [2, height, width, channel]. A flat input of 8 x 8 or more is taken for a square."""
-    side = math.isqrt(pair.shape[1])
-    if len(axes) == 1 and side >= 2 * SMALLEST_SIDE and side * side == pair.shape[1]:
-        axes = [side, side]
-    images = pair.reshape(2, *axes)
-    if len(axes) == 2:
-        images = images[..., None]
-    elif len(axes) == 3 and axes[0] == 3:
-        images = np.moveaxis(images, 1, -1)
-    fits = images.ndim == 4 and images.shape[-1] in (1, 3) and min(images.shape[1:3]) >= SMALLEST_SIDE
-    return images if fits else None
-
-
 def _images(pair: Floats) -> str:
-    shades = (pair - pair.min()) / (np.ptp(pair) or 1.0)
-    change = pair[1] - pair[0]
-    largest = np.take_along_axis(change, np.abs(change).argmax(-1, keepdims=True), -1)[..., 0]
+    shades, largest = shades_and_change(pair)
     panels = {
         "sample": (shades[0].squeeze(), "gray"),
         "attack": (shades[1].squeeze(), "gray"),
         "change": (0.5 + 0.5 * largest / (np.abs(largest).max() or 1.0), "RdBu_r"),
     }
     tags = []
-    for name, (pixels, colours) in panels.items():
+    for name, (values, colours) in panels.items():
         png = io.BytesIO()
-        imsave(png, pixels, vmin=0, vmax=1, cmap=colours, format="png", metadata={"Software": None})  # type: ignore[dict-item]
+        imsave(png, values, vmin=0, vmax=1, cmap=colours, format="png", metadata={"Software": None})  # type: ignore[dict-item]
         tags.append(f'<span><img alt="{name}" src="{data_url("image/png", png.getvalue())}">{name}</span>')
     return f'<div class="pixels">{"".join(tags)}</div>'
 

@@ -10,16 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from milpverify.api.choices import BALLS, RANGED_DEFORMATIONS
-from milpverify.api.options import describe_settings
+from milpverify.api.options import BALLS, DEFORMATIONS, SETTINGS
 from milpverify.arrays import Floats
 from milpverify.contours.deformations import Deformation
 from milpverify.errors import InputError
-from milpverify.problem import Settings
-from milpverify.results import Record, plain
+from milpverify.records import STAGES, UNDECIDED, Record
+from milpverify.results import plain
 from milpverify.runs.summary import Summary, distance_range
-from milpverify.store.files import PER_INPUT, UNDECIDED, digest, read_rows
-from milpverify.studies.scaling import STAGES
+from milpverify.store.files import PER_INPUT, digest, read_rows
 
 PICTURES = 24
 """Attacks drawn for each run: a screen or two, and a page that stays small."""
@@ -27,16 +25,15 @@ PICTURES = 24
 LISTED = 100
 """Undecided rows that are listed for each run."""
 
-_SEARCH_OPTIONS = tuple(describe_settings(Settings()))
-_REGIONS = (*BALLS, *RANGED_DEFORMATIONS, "bend")
 _HASH = re.compile("[0-9a-f]{64}")
 _USUAL_RANGES = ((0.0, 1.0), (-inf, inf), (-1.0, 1.0), (0.0, 255.0))
 
 
 @dataclass
 class StoredRun:
-    """`first` is a whole row, for what all rows share. `solved` holds each decided task's answer and time.
+    """What the report needs of a run, gathered a row at a time.
 
+    `first` is a whole row, for what all rows share. `solved` holds each decided task's answer and time.
     `intervals` has every interval of a sweep, also those that the run did not reach. `solves` are the
     rows of `scaling`, and `inputs` is the number of inputs of each of its networks.
     """
@@ -56,7 +53,7 @@ class StoredRun:
 
     def __post_init__(self) -> None:
         if "sweep" in self.query:
-            deformation = Deformation(**{name: self.query.get(name) for name in RANGED_DEFORMATIONS})
+            deformation = Deformation(**{name: self.query.get(name) for name in DEFORMATIONS})
             parts = deformation.sweep(float(self.query["sweep"]))
             self.intervals = {interval: Counter() for interval, _ in parts}
         self.summary = Summary(len(self.intervals))
@@ -107,14 +104,14 @@ class StoredRun:
     @property
     def ball(self) -> tuple[str, float] | None:
         """The norm and radius that were certified, if the region is one ball."""
-        balls = [(name, self.query[name]) for name in _REGIONS if name in self.query]
+        balls = [(name, self.query[name]) for name in BALLS + DEFORMATIONS if name in self.query]
         fits = self.first["command"] == "certify" and len(balls) == 1 and balls[0][0] in BALLS
         return balls[0] if fits else None
 
     @property
     def question(self) -> tuple[str, Record, Record]:
         """Equal for runs that differ only in how they searched."""
-        asked = {name: value for name, value in self.query.items() if name not in _SEARCH_OPTIONS}
+        asked = {name: value for name, value in self.query.items() if name not in SETTINGS}
         return self.first["command"], self.first["hashes"], asked
 
     def _add_solve(self, row: Record) -> None:
@@ -122,7 +119,7 @@ class StoredRun:
             raise ValueError(f"there is no stage {row['stage']!r:.40}")
         name = str(row["onnx"])
         self.input_range = self.input_range or row["network"].get("input_range")
-        # Without a witness the width is tried, as it is the default number of inputs.
+        # A witness shows the number of inputs. Without one, assume its default, which is the width.
         self.inputs[name] = len(row.get("witness") or ()) or self.inputs.get(name) or int(row["width"])
         if row["status"] != "misclassified":
             solve: Record = {size: int(row[size]) for size in ("depth", "width", "relus")}

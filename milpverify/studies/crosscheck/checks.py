@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
 
+from milpverify.api.jobs import SearchJob
 from milpverify.arrays import Floats
 from milpverify.formats.claims import Claim
 from milpverify.formats.competition import find_witness
 from milpverify.formats.tables.arrays import as_floats, is_array_file, read_array
 from milpverify.formats.text import read_text
 from milpverify.formats.vnnlib.reader import MAX_BYTES
-from milpverify.results import Record, Result
+from milpverify.records import Record
+from milpverify.results import Result
 
 Status: TypeAlias = Literal["confirmed", "unsound", "spurious", "incomplete", "undecided"]
 Subject = TypeVar("Subject")
@@ -75,7 +77,7 @@ class BoundCheck(NumberCheck):
     output: int
 
 
-class Task(NamedTuple, Generic[Subject]):
+class ClaimTask(NamedTuple, Generic[Subject]):
     """A claim and what it is about. A stored run knows it by `key`."""
 
     key: int
@@ -83,23 +85,17 @@ class Task(NamedTuple, Generic[Subject]):
     subject: Subject
 
 
-class CheckJob(Generic[Subject]):
-    """The bookkeeping half of a `workers.job.Job` whose results are of the class `kind`."""
+class CheckJob(SearchJob[ClaimTask[Subject], Check]):
+    """A job that judges claims, and whose results are of the class `kind`."""
 
     kind: ClassVar[type[Check]]
 
-    def key(self, task: Task[Subject]) -> int:
-        return task.key
-
-    def record(self, task: Task[Subject], result: Check) -> Record:
-        return result.record()
-
-    def restore(self, task: Task[Subject], record: Record) -> Check:
+    def restore(self, task: ClaimTask[Subject], record: Record) -> Check:
         return self.kind.from_record(record)
 
 
 def in_order(claims: Sequence[Claim]) -> list[tuple[int, Claim]]:
-    """Numbered, and with those about one subject together so that a worker solves it once."""
+    """The claims with their numbers, sorted by subject so that a worker solves each subject once."""
     return sorted(enumerate(claims), key=lambda pair: pair[1].subject)
 
 

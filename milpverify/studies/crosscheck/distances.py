@@ -13,24 +13,18 @@ from milpverify.arrays import Floats
 from milpverify.problem import Outcome, Settings
 from milpverify.regions import COSTS
 from milpverify.results import Attack
-from milpverify.studies.crosscheck.checks import (
-    TIGHT,
-    Check,
-    CheckJob,
-    DistanceCheck,
-    Status,
-    Task,
-    flaw_of,
-    our_search,
-    witness_of,
-)
+from milpverify.studies.crosscheck import checks
+from milpverify.studies.crosscheck.checks import TIGHT, Check, CheckJob, ClaimTask, DistanceCheck, Status
 from milpverify.witness.replay import make_problem
 
 TOLERANCE = 2e-4
 """A claim may be off by this share: it covers five printed digits, float32, and a solver's default gap."""
 
 LAST_DIGIT = 1e-6
-"""Of an input printed with six decimals, relative to its size from 1 up. A smaller change may be none."""
+"""The error of an input that is printed with six decimals: absolute up to 1, and relative above that.
+
+A smaller change in a claimed witness may be no change at all.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,25 +37,25 @@ class DistanceJob(CheckJob[Sample]):
     def prepare(self) -> None:
         self.attack.prepare()
 
-    def timeout(self, task: Task[Sample]) -> float:
+    def timeout(self, task: ClaimTask[Sample]) -> float:
         return self.attack.seconds
 
-    def solve(self, task: Task[Sample], settings: Settings) -> Check:
+    def solve(self, task: ClaimTask[Sample], settings: Settings) -> Check:
         sample = task.subject
         if sample.row not in self._last:
             self._last.clear()
             self._last[sample.row] = answer(self.attack.query, sample, settings)
         return self._judge(task, self._last[sample.row])
 
-    def salvage(self, task: Task[Sample], outcome: Outcome, seconds: float) -> Check:
+    def salvage(self, task: ClaimTask[Sample], outcome: Outcome, seconds: float) -> Check:
         return self._judge(task, to_result(self.attack.query, task.subject, outcome, seconds))
 
-    def _judge(self, task: Task[Sample], ours: Any) -> Check:
+    def _judge(self, task: ClaimTask[Sample], ours: Any) -> Check:
         query, claim, sample = self.attack.query, task.claim, task.subject
         value = claim.value or 0.0
         if ours.status == "misclassified":
             ours = replace(ours, lower=0.0, upper=0.0, witness=sample.x)
-        point, fault = witness_of(claim, len(sample.x)), None
+        point, fault = checks.witness_of(claim, len(sample.x)), None
         if point is not None and query.cost in COSTS and not query.parametric:
             ours, fault = _replayed(query, sample, point, value, ours)
         reason: str | None
@@ -70,13 +64,13 @@ class DistanceJob(CheckJob[Sample]):
         elif claim.kind == "distance":
             status, left, reason = _judge_distance(value, ours)
         else:
-            # A count's radius includes itself, so the cheapest attack changes one input more.
+            # An L0 radius of k rules out k changes too, so it claims that an attack needs k + 1.
             closed = query.cost == "l0" and claim.kind == "radius" and 0 < value < inf
             status, left, reason = _judge_radius(floor(value) + 1 if closed else value, ours)
         known = ours.status == "optimal" and 0 < ours.upper < inf
         fields: dict[str, Any] = {"status": status, "left": left, "reason": reason, "value": value}
         fields |= {"row": sample.row, "tool": claim.tool, "claim": claim.kind}
-        return DistanceCheck(share=value / ours.upper if known else None, **fields, **our_search(ours))
+        return DistanceCheck(share=value / ours.upper if known else None, **fields, **checks.our_search(ours))
 
 
 def _judge_radius(value: float, ours: Attack) -> tuple[Status, float | None, str | None]:
@@ -106,7 +100,7 @@ def _replayed(
     query: Query, sample: Sample, point: Floats, value: float, ours: Attack
 ) -> tuple[Attack, str | None]:
     """Our answer, improved by their witness if it is cheaper, and what is wrong with that witness."""
-    if fault := flaw_of(point, len(sample.x)):
+    if fault := checks.flaw_of(point, len(sample.x)):
         return ours, fault
     region, network = query.region(sample.x), query.network
     problem = make_problem(network, region, query.goal(label_index(query, sample)))

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from milpverify import clock
-from milpverify.api.answer import reason_of
-from milpverify.api.verification import Question, VerifyJob, decide_cases
+from milpverify.api.queries import both
+from milpverify.api.verification import PropertyQuery, decide_cases
 from milpverify.errors import InputError
 from milpverify.formats.vnnlib import read_property
 from milpverify.problem import Outcome, Settings
 from milpverify.properties import Case, Conjunction
+from milpverify.reasons import Reason
 from milpverify.results import OutputBounds
-from milpverify.studies.crosscheck.checks import TIGHT, BoundCheck, Check, CheckJob, Task, our_search
+from milpverify.studies.crosscheck.checks import TIGHT, BoundCheck, Check, CheckJob, ClaimTask, our_search
 from milpverify.witness.replay import run
 
 OUTPUT_ROUNDING = 1e-5
@@ -28,15 +29,12 @@ class BoundJob(CheckJob[OutputBounds]):
 
     kind = BoundCheck
 
-    question: Question
+    query: PropertyQuery
 
-    def prepare(self) -> None:
-        VerifyJob().prepare()
+    def timeout(self, task: ClaimTask[OutputBounds]) -> float:
+        return self.query.timeout
 
-    def timeout(self, task: Task[OutputBounds]) -> float:
-        return self.question.timeout
-
-    def solve(self, task: Task[OutputBounds], settings: Settings) -> Check:
+    def solve(self, task: ClaimTask[OutputBounds], settings: Settings) -> Check:
         ours, started = task.subject, clock.now()
         sign, value = 1 if task.claim.kind == "upper" else -1, task.claim.value or 0.0
         left = sign * value - (ours.upper if sign > 0 else -ours.lower)
@@ -48,38 +46,30 @@ class BoundJob(CheckJob[OutputBounds]):
             return _check(task, "incomplete", left=left) if loose else _check(task, "confirmed")
         limit = max(sign * value + allowance, -np.finfo(float).max)
         try:
-            outcome = decide_cases(self.question.network, self._beyond(ours.output, sign, limit), settings)
+            outcome = decide_cases(self.query.network, self._beyond(ours.output, sign, limit), settings)
         except InputError as error:  # the head makes this threshold non-linear
-            outcome = Outcome(reason=str(error))
+            outcome = Outcome(reason=Reason.NOT_LINEAR, detail=str(error))
         return self.salvage(task, outcome, clock.now() - started)
 
-    def salvage(self, task: Task[OutputBounds], outcome: Outcome, seconds: float) -> Check:
+    def salvage(self, task: ClaimTask[OutputBounds], outcome: Outcome, seconds: float) -> Check:
         if outcome.witness is not None:
-            reached = run(self.question.network, outcome.witness)[task.subject.output]
+            reached = run(self.query.network, outcome.witness)[task.subject.output]
             reason = f"our witness reaches {reached:.6g}"
             return _check(task, "unsound", reason=reason, witness=outcome.witness, seconds=seconds)
         if outcome.proved:
             return _check(task, "confirmed", seconds=seconds)
-        return _check(task, "undecided", reason=reason_of(outcome), seconds=seconds)
+        return _check(task, "undecided", reason=outcome.message, seconds=seconds)
 
     def _beyond(self, output: int, sign: int, limit: float) -> Iterator[Case]:
         """The input set, with the goal sign * y >= limit."""
-        network = self.question.network
+        network = self.query.network
         row = -sign * (np.arange(network.outputs) == output)[None].astype(float)
-        for case in read_property(self.question.path, network).input_cases():
-            goal = tuple(
-                Conjunction(
-                    np.r_[rows.outputs, row],
-                    np.r_[rows.offset, limit],
-                    np.r_[rows.strict, False],
-                    None if rows.inputs is None else np.pad(rows.inputs, ((0, 1), (0, 0))),
-                )
-                for rows in case.goal
-            )
-            yield replace(case, goal=goal)
+        beyond = Conjunction(row, np.array([limit]), np.array([False]))
+        for case in read_property(self.query.path, network).input_cases():
+            yield replace(case, goal=tuple(both(conditions, beyond) for conditions in case.goal))
 
 
-def _check(task: Task[OutputBounds], status: str, **found: Any) -> Check:
+def _check(task: ClaimTask[OutputBounds], status: str, **found: Any) -> Check:
     claim, ours = task.claim, task.subject
     fields: dict[str, Any] = our_search(ours) | {"status": status, "seconds": 0.0} | found
     return BoundCheck(output=ours.output, tool=claim.tool, claim=claim.kind, value=claim.value, **fields)

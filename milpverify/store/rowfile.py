@@ -3,21 +3,21 @@
 import os
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 from milpverify.errors import InputError
+from milpverify.records import Record
 from milpverify.store.rows import FORMAT, RUN_COLUMNS, Delimited, JsonLines, Overfull
-from milpverify.workers.job import Record
-from milpverify.workers.wire import write_all
+from milpverify.streams import write_all
 
 SYNC_SECONDS = 1.0
-"""Rows reach the operating system at once. Waiting for the disk too is rationed, as it is slow."""
+"""Rows reach the operating system at once. Waiting for the disk is slow, so it is done only this often."""
 
 MAX_HEADER_BYTES = 1 << 16
-"""Far above any header of ours, and spares reading a large foreign file that has no line ends."""
+"""No header of ours is nearly this long. The limit spares reading a large foreign file without line ends."""
 
 _LAYOUTS: dict[str, Delimited | JsonLines] = {
     ".csv": Delimited(","),
@@ -29,7 +29,7 @@ _FAMILY = FORMAT.partition("/")[0] + "/"
 _NUMBERS = ("seconds", "lower", "upper", "time_limit")
 
 
-class Sheet:
+class RowFile:
     """Only the place of each row is kept in memory. Call `scan` to the end before anything else."""
 
     def __init__(self, path: Path) -> None:
@@ -80,7 +80,7 @@ class Sheet:
     def append(self, row: Record) -> None:
         cells = self.layout.cells(row)
         if not (self.offsets and self._clean and self.layout.fitted(cells) == self.layout):
-            self.rewrite({row["task"]: row})
+            self.rewrite([row["task"]], lambda _: row)
             return
         with self.path.open("ab", buffering=0) as file:
             offset = file.tell()
@@ -101,10 +101,10 @@ class Sheet:
         offsets = [self.offsets[task] for task in sorted(self.offsets)]
         return self._clean and offsets == sorted(offsets)
 
-    def rewrite(self, newer: Mapping[int, Record]) -> None:
-        """Replace the file in one step by its rows in order, with `newer` ones added or put in place."""
+    def rewrite(self, newer: Collection[int], row_of: Callable[[int], Record]) -> None:
+        """Sort the file in one atomic step, and add or replace the rows of the `newer` tasks."""
         layout = self.layout
-        for row in newer.values():
+        for row in map(row_of, newer):
             layout = layout.fitted(layout.cells(row))
         draft, offsets = self.beside("draft"), {}
         try:
@@ -114,7 +114,7 @@ class Sheet:
                 for task in sorted({*self.offsets, *newer}):
                     offsets[task] = new.tell()
                     if task in newer:
-                        new.write(layout.line(layout.cells(newer[task])))
+                        new.write(layout.line(layout.cells(row_of(task))))
                     elif layout == self.layout:
                         new.write(self._line(old, task))
                     else:
