@@ -30,6 +30,7 @@ def enclosing_box(x: Floats, layout: Layout, deformation: Deformation) -> tuple[
         # All modes move a point along one line, its normal.
         reach = deformation.bend[1] * np.abs(contour.waves).sum(axis=0)[:, None] * contour.normals
         corners = np.stack([contour.points - reach, contour.points + reach])
+    # The rounding allowance is relative to the largest number that occurs on the way.
     terms = np.abs(corners).max()
     for name, ends in deformation.given().items():
         if name == "rotate":
@@ -58,6 +59,7 @@ def _round_arcs(corners: Floats, angles: Range, keep_hull: bool) -> Floats:
     span = min(angles[1] - angles[0], 360)
     segments = SEGMENTS if keep_hull else max(1, ceil(span / 90))
     ends = np.fmod(angles[0], 360) + np.linspace(0, span, segments + 1)
+    # The tangents at the ends of an arc of angle t meet over its middle, at radius / cos(t / 2).
     apexes = _moved(corners, "rotate", (ends[1:] + ends[:-1]) / 2) / np.cos(np.radians(span / segments / 2))
     if not keep_hull:
         # An apex leaves the box of its ends only where the arc has an extreme, and that is the radius.

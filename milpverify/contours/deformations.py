@@ -25,7 +25,7 @@ DEFORMATION_COSTS = {
 
 FACTORS = ("stretch", "scale")
 MOST_INTERVALS = 100_000
-# Far above any real range, and low enough that products of all parameters stay finite in float32.
+# No parameter may be larger. It is far above any real range, and keeps their products finite in float32.
 LARGEST = 1e9
 # A few dozen float64 operations make a deformed coordinate, each off by 2^-53 of the terms at most.
 ROUNDING = 2.0**-47
@@ -193,9 +193,9 @@ class Deformed:
         """The change of a parameter that moves the contour by about its own size."""
         if name.startswith("perspective"):
             return 1 / self.size
-        return (
-            self.size if name.startswith(("translate", "bend")) else 180 / np.pi if name == "rotate" else 1.0
-        )
+        if name.startswith(("translate", "bend")):
+            return self.size
+        return 180 / np.pi if name == "rotate" else 1.0
 
     def far(self, name: str) -> float:
         """A round value of a parameter at which float32 all but loses the contour's shape."""
@@ -211,6 +211,7 @@ class Deformed:
         if self.deformation.bend:
             weights = [name.startswith("bend") for name in self.ranges]
             points += (parameters[..., weights] @ self.waves)[..., None] * self.normals
+        # A perspective with the tilt g then takes the point p to p / (1 + g.p).
         x, y = affine(points[..., 0], points[..., 1], values)
         if self.deformation.perspective:
             depth = 1 + values["perspective_x"] * x + values["perspective_y"] * y

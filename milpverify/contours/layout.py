@@ -12,20 +12,26 @@ from milpverify.errors import InputError
 Layout: TypeAlias = Literal["xxyy", "xyxy"]
 LAYOUTS: tuple[Layout, Layout] = ("xxyy", "xyxy")
 
-# With fewer points, a polygon cannot be told from its coordinates shuffled.
+# With fewer points than this, a polygon cannot be told from its coordinates in another order.
 FEWEST_JUDGED = 8
+# Only this many samples from the top of a file are looked at.
 MOST_JUDGED = 200
-# One step over two steps is 1/2 along a curve, 1 for scattered points and more for a zigzag.
+# Along a smooth curve, the next point is half as far away as the one after it. Among scattered points it is
+# equally far, and in a zigzag it is further. A path counts as a curve while that ratio is below this value.
 ZIGZAG = 0.8
-# Neighbouring x's misread as a point lie 0.35 of a step from the diagonal; real contours, many steps.
+# If two neighbouring x's are misread as a point (x, y), then |x - y| is about 0.35 of a step along the path.
+# On a real contour it is many steps. A path counts as a curve only if it is more than this many.
 ON_DIAGONAL = 0.6
-# An outline seldom crosses itself. n scattered points have about n * n / 9 crossings, and so have pixels.
+# An outline seldom crosses itself, but a path through n scattered points or pixels does so about n^2 / 9
+# times. A path is tangled if it has more than SPARE_CROSSINGS + CROSSINGS_PER_POINT * n crossings.
 SPARE_CROSSINGS, CROSSINGS_PER_POINT = 2, 0.2
-# Crossings take quadratic time, so they are counted on this many rows, thinned to this many points.
+# Counting crossings takes quadratic time, so it is done on this many rows, thinned to this many points.
 CROSSED_ROWS, CROSSED_POINTS = 25, 128
-# An image's background is a single point, which holds this share of all and is returned to this often.
+# When pixels are read as points, the background is one point that the path keeps returning to. It is
+# recognised by holding at least this share of the points, in at least this many separate visits.
 BACKGROUND_SHARE, BACKGROUND_VISITS = 0.15, 3
-# Features in different units put most "points" within this share of the whole extent from each other.
+# When features in different units are read as points, the largest feature dwarfs the others. Points are
+# bunched if their median distance from the middle is below this share of the largest distance.
 BUNCHED = 0.02
 
 
@@ -65,10 +71,8 @@ def resolve_layout(
         raise InputError(f"--layout must be xxyy or xyxy, not {layout!r}")
     if objection := _objection(rows, input_shapes, columns or ()):
         if layout is None:
-            raise InputError(
-                f"only contours can be deformed, but {objection}; trace images with `milpverify contours`, "
-                "or pass --layout xxyy or xyxy if these are the coordinates of points"
-            )
+            fix = "trace images with `milpverify contours`, or insist with --layout xxyy or --layout xyxy"
+            raise InputError(f"only contours can be deformed, but {objection}; {fix}")
         return "xyxy" if layout == "xyxy" else "xxyy"
     hints = {
         "--layout says": layout,
@@ -79,11 +83,10 @@ def resolve_layout(
     if set(LAYOUTS) <= set(hints.values()):
         raise InputError(f"{' but '.join(said)}; check --layout and the order of the columns")
     chosen, other = LAYOUTS[::-1] if "xyxy" in hints.values() else LAYOUTS
-    judged = rows.shape[1] >= 2 * FEWEST_JUDGED and _is_curve(rows, other)
-    if judged and (
-        not (_is_curve(rows, chosen) or _is_simpler(rows, chosen, other))
-        or (not said and _is_tangled(rows, chosen))
-    ):
+    if rows.shape[1] < 2 * FEWEST_JUDGED or not _is_curve(rows, other):
+        return chosen
+    fits = _is_curve(rows, chosen) or _is_simpler(rows, chosen, other)
+    if not fits or (not said and _is_tangled(rows, chosen)):
         fix = f"{said[-1]}, so check --layout and the samples" if said else f"pass --layout {other}"
         raise InputError(f"the samples trace a curve as {other} but not as {chosen}: {fix}")
     return chosen
@@ -94,11 +97,8 @@ def are_contours(
 ) -> bool:
     """Whether something shows that the samples are contours, and nothing speaks against it."""
     rows = np.atleast_2d(samples)[:MOST_JUDGED]
-    if rows.shape[1] % 2 or _objection(rows, input_shapes, columns or ()):
-        return False
-    return bool(
-        rows.shape[1] >= 2 * FEWEST_JUDGED or _from_shapes(input_shapes) or _from_columns(columns or ())
-    )
+    shown = rows.shape[1] >= 2 * FEWEST_JUDGED or _from_shapes(input_shapes) or _from_columns(columns or ())
+    return bool(shown) and rows.shape[1] % 2 == 0 and not _objection(rows, input_shapes, columns or ())
 
 
 def _objection(rows: Floats, shapes: Sequence[Sequence[int]], columns: Sequence[str]) -> str | None:
@@ -129,7 +129,8 @@ def _is_bunched(rows: Floats, layout: Layout) -> bool:
 def _is_tangled(rows: Floats, layout: Layout) -> bool:
     """Whether most rows, read as points, keep crossing their own path or returning to one point."""
     paths = to_points(rows[:CROSSED_ROWS], layout)
-    return bool(np.mean([_has_background(path) or _crosses_often(path) for path in paths]) > 0.5)
+    most = SPARE_CROSSINGS + CROSSINGS_PER_POINT * min(paths.shape[1], CROSSED_POINTS)
+    return bool(np.mean([_has_background(path) or _crossings(path) > most for path in paths]) > 0.5)
 
 
 def _has_background(path: Floats) -> bool:
@@ -145,12 +146,11 @@ def _is_simpler(rows: Floats, layout: Layout, other: Layout) -> bool:
     return ours == 0 < theirs
 
 
-def _crosses_often(path: Floats) -> bool:
-    return _crossings(path) > SPARE_CROSSINGS + CROSSINGS_PER_POINT * min(len(path), CROSSED_POINTS)
-
-
 def _crossings(path: Floats) -> int:
-    """Two steps cross if the ends of each lie on either side of the other."""
+    """How often a closed path crosses itself. Two steps cross if the ends of each straddle the other.
+
+    The side of step i that point j lies on is the sign of the cross product step_i x (p_j - p_i).
+    """
     count = min(len(path), CROSSED_POINTS)
     starts = path[np.linspace(0, len(path) - 1, count).astype(int)]
     steps = np.roll(starts, -1, axis=0) - starts

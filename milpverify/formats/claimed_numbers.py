@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 from milpverify.contours.deformations import DEFORMATION_COSTS
 from milpverify.errors import InputError
+from milpverify.formats import headings
 from milpverify.formats.claims import TOOL_COLUMN, WITNESS_COLUMN, Claim, named_witness, stem
 from milpverify.formats.competition import verdict_of
-from milpverify.formats.headings import cells_of, find_header, is_remark, named_columns, unit_of
+from milpverify.formats.headings import Spellings, pick
 from milpverify.formats.instances import FILE_COLUMNS
-from milpverify.formats.tables.records import pick, read_records
-from milpverify.formats.tables.rows import Row, key, number
+from milpverify.formats.tables.names import key
+from milpverify.formats.tables.rows import TextRow, cells_of, number
 from milpverify.regions import COSTS
 from milpverify.results import Attack, OutputBounds
 
@@ -30,11 +31,15 @@ _RESCALED = re.compile(r"[%\d∞]|inf|rad|log|percent")
 
 
 class _Form(NamedTuple):
-    """The spellings of a table's columns. `bare` are the measures of a table without a header."""
+    """One kind of table, whose rows are each about a `subject`.
+
+    `measures` are the columns of claimed numbers, and `others` say whose claim it is and what about.
+    `harmless` headings are passed over. `bare` are the measures that a table without a header holds.
+    """
 
     subject: str
-    measures: Mapping[str, Sequence[str]]
-    others: Mapping[str, Sequence[str]]
+    measures: Spellings
+    others: Spellings
     harmless: Sequence[str]
     bare: Sequence[str]
 
@@ -86,16 +91,12 @@ def read_distances(
         values = dict(_values(place, fields, _DISTANCES))
         status = fields.get("status", "")
         if values.get("radius") and key(status) not in _SUCCESS and verdict_of(status) != "unsat":
-            raise InputError(
-                f"{place}: a radius beside {status[:40]!r} may be tried, not certified; empty it"
-            )
+            raise InputError(f"{place}: a radius beside {status[:40]!r} may not be certified; empty it")
         if "witness" in fields and not values.keys() & {"distance", "minimum"}:
             raise InputError(f"{place}: a witness needs the distance that is claimed for it")
         for column, value in values.items():
             if value < 0:
-                raise InputError(
-                    f"{place}: the {column} {value:g} is negative; leave it empty to claim nothing"
-                )
+                raise InputError(f"{place}: the {column} {value:g} is negative; empty it to claim nothing")
             for kind in ("lower", "distance") if column == "minimum" else (column,):
                 witness = named_witness(fields, path, place) if kind == "distance" else None
                 claims.append(Claim(fields.get("tool", stem(path)), row, kind, value, witness))
@@ -109,7 +110,7 @@ def read_output_bounds(path: Path, outputs: int, network: str, vnnlib: str) -> t
     columns, rows = _read(path, _BOUNDS, outputs)
     own = [row for row in rows if _is_about(pick(row, columns), onnx=network, vnnlib=vnnlib)]
     if "output" not in columns and 0 < len(own) != outputs:
-        raise InputError(f"{path}: it has {len(own)} rows for {outputs} outputs; add a column 'output'")
+        raise _unplaced(path, f"{len(own)} rows for {outputs} outputs", "output")
     claims = [
         Claim(fields.get("tool", stem(path)), output, kind, value)
         for place, output, fields in _numbered(path, columns, own, "output", outputs)
@@ -121,14 +122,14 @@ def read_output_bounds(path: Path, outputs: int, network: str, vnnlib: str) -> t
     return claims, len(rows) - len(own)
 
 
-def _read(path: Path, form: _Form, count: int, cost: str = "") -> tuple[dict[str, int], list[Row]]:
-    table = read_records(path)
-    top = find_header(table, form.measures, 1)
+def _read(path: Path, form: _Form, count: int, cost: str = "") -> tuple[dict[str, int], list[TextRow]]:
+    table = headings.read_records(path)
+    top = headings.find_header(table, form.measures, 1)
     if top is None:
         columns, rows = _bare_columns(path, [row for row in table if not row.comment], form)
     else:
         rows = [row for row in table[top + 1 :] if not row.comment]
-        columns = _headed_columns(path, table[top].cells, rows, form, cost)
+        columns = _find_columns(path, table[top].cells, rows, form, cost)
     for row in takewhile(lambda row: row not in rows[:1], table):
         if not row.comment and number(row.cells[0]) is not None:
             raise InputError(f"{path}: line {row.line} starts with a number, but stands above the table")
@@ -136,36 +137,32 @@ def _read(path: Path, form: _Form, count: int, cost: str = "") -> tuple[dict[str
     if form.subject not in columns and rows:
         start = rows[0].line - 1 if top is None or table[top].comment else table[top].line
         if rows[-1].line - start > len(rows) != count:
-            raise InputError(
-                f"{path}: it has empty lines and no column {form.subject!r}, so its rows cannot be placed"
-            )
+            raise _unplaced(path, "empty lines", form.subject)
     return columns, rows
 
 
-def _headed_columns(
-    path: Path, header: Sequence[str], rows: Sequence[Row], form: _Form, cost: str
-) -> dict[str, int]:
-    names, keys = {**form.measures, **form.others}, list(map(key, header))
+def _find_columns(path: Path, head: list[str], rows: list[TextRow], form: _Form, cost: str) -> dict[str, int]:
+    names, keys = {**form.measures, **form.others}, list(map(key, head))
     stored = {form.subject, "query", "hashes", "format"} <= set(keys)
     if stored:  # one of our own runs, whose column `network` describes a network and names no file
         names["onnx"] = ("onnx",)
-    columns = named_columns(path, header, rows, names)
+    columns = headings.named_columns(path, head, rows, names)
     known = {*form.harmless, *(name for spellings in names.values() for name in spellings)}
-    for at, heading in enumerate(header):
+    for at, heading in enumerate(head):
         if at == 0 and keys[at] in ("", "unnamed0"):
             columns.setdefault(form.subject, 0)
-        elif not (stored or keys[at] in known or is_remark(heading)) and any(cells_of(rows, at)):
+        elif not (stored or keys[at] in known or headings.is_remark(heading)) and any(cells_of(rows, at)):
             raise InputError(
                 f"{path}: the column {heading[:40] or at + 1!r} is not understood; claims are headed "
                 f"{form.subject}, {', '.join(form.measures)}, and a heading with 'note' in it is passed over"
             )
-    for heading in (header[columns[name]] for name in form.measures if name in columns):
-        if _RESCALED.search(unit := unit_of(heading)) and _cost_named(unit) != cost:
+    for heading in (head[columns[name]] for name in form.measures if name in columns):
+        if _RESCALED.search(unit := headings.unit_of(heading)) and _cost_named(unit) != cost:
             raise InputError(f"{path}: the unit of {heading[:40]!r} is not understood; give plain values")
     return columns
 
 
-def _bare_columns(path: Path, rows: list[Row], form: _Form) -> tuple[dict[str, int], list[Row]]:
+def _bare_columns(path: Path, rows: list[TextRow], form: _Form) -> tuple[dict[str, int], list[TextRow]]:
     above = list(takewhile(lambda row: number(row.cells[-1]) is None, rows))
     rows, bare = rows[len(above) :], form.bare
     widths = {len(row.cells) for row in rows}
@@ -181,23 +178,22 @@ def _bare_columns(path: Path, rows: list[Row], form: _Form) -> tuple[dict[str, i
 
 
 def _numbered(
-    path: Path, columns: Mapping[str, int], rows: Sequence[Row], subject: str, count: int
+    path: Path, columns: Mapping[str, int], rows: Sequence[TextRow], subject: str, count: int
 ) -> Iterator[tuple[str, int, dict[str, str]]]:
     """Each row's place, subject and fields. Without a column of subjects, the rows count them."""
-    tools = {pick(row, columns).get("tool") for row in rows}
-    if subject not in columns and len(tools) > 1:
-        raise InputError(
-            f"{path}: it has several tools and no column {subject!r}, so its rows cannot be placed"
-        )
+    if subject not in columns and len({pick(row, columns).get("tool") for row in rows}) > 1:
+        raise _unplaced(path, "several tools", subject)
     for position, row in enumerate(rows):
         place, fields = f"{path}: line {row.line}", pick(row, columns)
         text = fields.get(subject, "") if subject in columns else str(position)
         index = number(re.sub(r"(?i)^y_?", "", text) if subject == "output" else text)
         if index is None or not 0 <= index < count or index % 1:
-            raise InputError(
-                f"{place}: there is no {subject} {text[:40]!r}; there are {count}, counted from 0"
-            )
+            raise InputError(f"{place}: there is no {subject} {text[:40]!r}; they run from 0 to {count - 1}")
         yield place, int(index), fields
+
+
+def _unplaced(path: Path, cause: str, subject: str) -> InputError:
+    return InputError(f"{path}: it has {cause} and no column {subject!r}, so its rows cannot be placed")
 
 
 def _is_about(fields: Mapping[str, str], **files: str) -> bool:

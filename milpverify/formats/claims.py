@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from milpverify.errors import InputError
 from milpverify.formats.competition import DECIDED, find_verdicts, listed_network, verdict_of
-from milpverify.formats.headings import cells_of, is_remark
+from milpverify.formats.headings import is_remark, pick
 from milpverify.formats.instances import Instance, Listing, read_listing
-from milpverify.formats.tables.records import pick
-from milpverify.formats.tables.rows import key
+from milpverify.formats.tables.names import key
+from milpverify.formats.tables.rows import cells_of
 from milpverify.formats.text import read_text
 from milpverify.formats.vnnlib.reader import MAX_BYTES
 
@@ -39,7 +39,10 @@ class Claim:
 
 
 class _Entry(NamedTuple):
-    """A row of verdicts. `files` are the parts of its two paths, and `alias` is its name for the network."""
+    """A row of a table of verdicts.
+
+    `files` are its two paths as `_parts` splits them. `alias` is NAME where it says `[('NAME', 'FILE')]`.
+    """
 
     line: int
     fields: dict[str, str]
@@ -57,8 +60,8 @@ def read_verdicts(
     """
     entries = list(_entries(path))
     claims, owners = [], dict[Path, tuple[int, str]]()
-    for (index, tool), entry in _matched(path, entries, instances):
-        place = f"{path}: line {entry.line}"
+    for index, entry in _matched(path, entries, instances):
+        place, tool = f"{path}: line {entry.line}", entry.fields["tool"]
         witness = named_witness(entry.fields, path, place)
         if witness is None and entry.verdict == "sat":
             witness = _counterexample(counterexamples or path.parent, entry, instances[index], place)
@@ -66,10 +69,8 @@ def read_verdicts(
                 raise InputError(f"{place}: {witness.name} fits another row too; add a column 'witness'")
         claims.append(Claim(tool, index, entry.verdict, witness=witness))
     if counterexamples and not owners and any(c.kind == "sat" and not c.witness for c in claims):
-        raise InputError(
-            f"--counterexamples {counterexamples}: it holds no [CATEGORY/]NETWORK_PROPERTY.counterexample "
-            "for any of the sat claims"
-        )
+        wanted = "[CATEGORY/]NETWORK_PROPERTY.counterexample"
+        raise InputError(f"--counterexamples {counterexamples}: it holds no {wanted} for any sat claim")
     return claims, len(entries) - len(claims)
 
 
@@ -78,9 +79,8 @@ def read_result(path: Path) -> Claim | None:
     verdicts = find_verdicts(read_text(path, MAX_BYTES))
     if len(verdicts) > 1:
         raise InputError(f"{path}: it says both sat and unsat; give the answer for one instance")
-    if not verdicts:
-        return None
-    return Claim(stem(path), 0, verdicts[0], witness=path if verdicts[0] == "sat" else None)
+    witness = path if verdicts == ["sat"] else None
+    return Claim(stem(path), 0, verdicts[0], witness=witness) if verdicts else None
 
 
 def named_witness(fields: Mapping[str, str], table: Path, place: str) -> Path | str | None:
@@ -88,12 +88,9 @@ def named_witness(fields: Mapping[str, str], table: Path, place: str) -> Path | 
     text = fields.get("witness")
     if text is None or text[0] in "[(":
         return text
-    try:
-        if (file := table.parent / text).is_file():
-            return file
-    except OSError:
-        pass
-    raise InputError(f"{place}: there is no counterexample file {text[:200]!r}")
+    if not os.path.isfile(table.parent / text):
+        raise InputError(f"{place}: there is no counterexample file {text[:200]!r}")
+    return table.parent / text
 
 
 def stem(path: str | Path) -> str:
@@ -104,12 +101,9 @@ def _entries(path: Path) -> Iterator[_Entry]:
     listing = read_listing(path, TOOL_COLUMN | WITNESS_COLUMN | _CATEGORY_COLUMN)
     columns = {"category": 0} | listing.columns | {"verdict": _verdict_column(path, listing)}
     for row in listing.rows:
-        place, fields = f"{path}: line {row.line}", pick(row, columns)
-        verdict = verdict_of(fields.get("verdict", "unknown"))
-        if verdict is None:
-            raise InputError(
-                f"{place}: {fields['verdict'][:40]!r} is not sat, unsat, timeout, unknown or error"
-            )
+        place, fields = f"{path}: line {row.line}", {"tool": stem(path)} | pick(row, columns)
+        if (verdict := verdict_of(said := fields.get("verdict", "unknown"))) is None:
+            raise InputError(f"{place}: {said[:40]!r} is not sat, unsat, timeout, unknown or error")
         alias, onnx = listed_network(fields["onnx"], place)
         yield _Entry(row.line, fields, verdict, (_parts(onnx), _parts(fields["vnnlib"])), alias)
 
@@ -117,35 +111,23 @@ def _entries(path: Path) -> Iterator[_Entry]:
 def _verdict_column(path: Path, listing: Listing) -> int:
     """The column that is headed so, or else the one that holds verdicts. No other may disagree with it."""
     header, columns, rows = listing
-    verdicts = {
-        at: [verdict_of(cell) for cell in cells_of(rows, at)]
-        for at in range(len(header) or max(len(row.cells) for row in rows))
-        if at not in columns.values()
-        and (
-            not is_remark(header[at]) and "label" not in key(header[at]) if header else at > columns["vnnlib"]
-        )
-    }
+    headed = [at for at, name in enumerate(header) if not is_remark(name) and "label" not in key(name)]
+    candidates = headed if header else range(columns["vnnlib"] + 1, max(len(row.cells) for row in rows))
+    verdicts = {at: [*map(verdict_of, cells_of(rows, at))] for at in candidates if at not in columns.values()}
     named = [at for name in _VERDICT_NAMES for at, heading in enumerate(header) if key(heading) == name]
     decided = [at for at, words in verdicts.items() if DECIDED.intersection(words)]
     found = named[:1] + decided or [at for at, words in verdicts.items() if words[0]][:1]
     if not found:
-        raise InputError(
-            f"{path}: expected rows with an ONNX file, a VNN-LIB file and a result such as unsat"
-        )
-    for other in found[1:]:
-        if verdicts[other] != verdicts[found[0]]:
-            both = " and ".join(repr(header[at][:40]) if header else str(at + 1) for at in (found[0], other))
-            raise InputError(
-                f"{path}: the columns {both} could each be the result; keep one, or give each tool its own "
-                "rows and a column 'tool'"
-            )
+        raise InputError(f"{path}: expected rows with an .onnx, a .vnnlib and a result such as unsat")
+    for other in (at for at in found[1:] if verdicts[at] != verdicts[found[0]]):
+        both = " and ".join(repr(header[at][:40]) if header else str(at + 1) for at in (found[0], other))
+        fix = "keep one, or give each tool its own rows and a column 'tool'"
+        raise InputError(f"{path}: the columns {both} could each be the result; {fix}")
     return found[0]
 
 
-def _matched(
-    path: Path, entries: Sequence[_Entry], instances: Sequence[Instance]
-) -> list[tuple[tuple[int, str], _Entry]]:
-    """The rows that are about a listed instance, each with that instance's number and its tool."""
+def _matched(path: Path, entries: list[_Entry], instances: Sequence[Instance]) -> list[tuple[int, _Entry]]:
+    """The rows that are about a listed instance, each with that instance's number."""
     by_names = defaultdict[tuple[str, str], dict[tuple[Path, Path], int]](dict)
     for index, each in enumerate(instances):
         by_names[stem(each.onnx), stem(each.vnnlib)].setdefault((each.onnx, each.vnnlib), index)
@@ -154,16 +136,14 @@ def _matched(
         namesakes = by_names[entry.files[0][0], entry.files[1][0]].values()
         fits = sorted((_fit(entry, instances[i]), i) for i in namesakes if _may_be(entry, instances[i]))
         if len(fits) > 1 and fits[-1][0] == fits[-2][0]:
-            raise InputError(
-                f"{path}: line {entry.line}: several instances have these file names; give their folders too"
-            )
+            raise InputError(f"{path}: line {entry.line}: several instances have these names; add folders")
         if fits:
-            groups[fits[-1][1], entry.fields.get("tool", stem(path))].append((fits[-1][0], entry))
+            groups[fits[-1][1], entry.fields["tool"]].append((fits[-1][0], entry))
         elif namesakes:
             cause = cause or f"; line {entry.line} has the file names of one, but in other folders"
     if not groups:
         raise InputError(f"{path}: none of its rows is about a listed instance{cause}")
-    return [(about, entry) for about, group in groups.items() for entry in _nearest(path, group)]
+    return [(index, entry) for (index, _), group in groups.items() for entry in _nearest(path, group)]
 
 
 def _nearest(path: Path, group: Sequence[tuple[int, _Entry]]) -> Iterator[_Entry]:
@@ -173,10 +153,8 @@ def _nearest(path: Path, group: Sequence[tuple[int, _Entry]]) -> Iterator[_Entry
         if all(map(_agree, entry.files, best.files)):
             yield entry
         elif fit == most:
-            raise InputError(
-                f"{path}: lines {best.line} and {entry.line} name other folders, but fit the same instance; "
-                "give its folders in the list"
-            )
+            cause = f"lines {best.line} and {entry.line} name other folders, but fit the same instance"
+            raise InputError(f"{path}: {cause}; give its folders in the list")
 
 
 def _counterexample(folder: Path, entry: _Entry, instance: Instance, place: str) -> Path | None:

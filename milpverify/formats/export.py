@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from milpverify import clock
-from milpverify.encodings.query import Encoding, Query, bound_query, costing_at_most, is_empty
+from milpverify.encodings.query import BoundedQuery, Encoding, bound_query, costing_at_most, is_empty
 from milpverify.errors import InputError
 from milpverify.network.model import Network
 from milpverify.problem import Problem
@@ -40,7 +40,7 @@ def export_problem(
         raise InputError(f"{path}: {error.strerror}") from error
 
 
-def _bounded_query(path: Path, problem: Problem, region: Region, cost: Cost | None) -> Query:
+def _bounded_query(path: Path, problem: Problem, region: Region, cost: Cost | None) -> BoundedQuery:
     _require_bounded(path, region, cost)
     query = bound_query(problem.circuit, region, problem.goal)
     if not query.disjuncts:
@@ -51,7 +51,7 @@ def _bounded_query(path: Path, problem: Problem, region: Region, cost: Cost | No
     return query
 
 
-def model_text(query: Query, cost: Cost | None, suffix: str) -> str:
+def model_text(query: BoundedQuery, cost: Cost | None, suffix: str) -> str:
     """The model that `--method milp` solves, with its squares left quadratic."""
     encoding = Encoding(query, cost)
     encoding.step.name_inputs()

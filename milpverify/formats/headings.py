@@ -1,11 +1,16 @@
-"""What the headings of an instance list or a table of claims mean."""
+"""Tables of text whose columns are known by their headings: lists of instances, and other tools' claims."""
 
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from milpverify.errors import InputError
-from milpverify.formats.tables.rows import Row, key, number
+from milpverify.formats.tables.names import key
+from milpverify.formats.tables.rows import TextRow, cells_of, check_decimal_marks, number, read_rows
+
+Spellings: TypeAlias = Mapping[str, Sequence[str]]
+"""For each field of a table, the headings that mean it."""
 
 _REMARK = re.compile(
     r"\w*time|times|timeout|timestamp|seconds|secs?|ms|duration|elapsed|date|memory"
@@ -16,37 +21,38 @@ _DECISIVE = ("row", "onnx", "vnnlib", "tool")
 """Beside one of these headings, its synonyms say something else: `row` and `id`, or `tool` and `solver`."""
 
 
-def find_header(table: Sequence[Row], names: Mapping[str, Sequence[str]], least: int) -> int | None:
+def read_records(path: str | Path) -> list[TextRow]:
+    """The rows that hold a letter or a digit, which leaves out rules and rows of dashes."""
+    rows = check_decimal_marks(path, read_rows(path))
+    return [row for row in rows if any(map(str.isalnum, "".join(row.cells)))]
+
+
+def pick(row: TextRow, columns: Mapping[str, int]) -> dict[str, str]:
+    """The cells of a row that are not empty, by field."""
+    return {field: row.cells[at] for field, at in columns.items() if at < len(row.cells) and row.cells[at]}
+
+
+def find_header(table: Sequence[TextRow], names: Spellings, least: int) -> int | None:
     """The position of the first row that names `least` fields."""
     for top, row in enumerate(table[:50]):
-        keys = set(map(key, row.cells))
-        if sum(not keys.isdisjoint(spellings) for spellings in names.values()) >= least:
+        if sum(not set(spellings).isdisjoint(map(key, row.cells)) for spellings in names.values()) >= least:
             return top
     return None
 
 
-def named_columns(
-    path: str | Path, header: Sequence[str], rows: Sequence[Row], names: Mapping[str, Sequence[str]]
-) -> dict[str, int]:
+def named_columns(path: Path, header: list[str], rows: list[TextRow], names: Spellings) -> dict[str, int]:
     """Where each field is. Two columns that fit one field must hold the same cells."""
     for row in rows:
         if any(number(cell) is not None for cell in row.cells[len(header) :]):
             raise InputError(f"{path}: line {row.line} has more numbers than the header has names")
-    keys, columns = list(map(key, header)), {}
+    keys, columns = list(map(key, header)), dict[str, int]()
     for field, spellings in names.items():
         fitting = (field,) if field in _DECISIVE and field in keys else spellings
-        found = [at for at, name in enumerate(keys) if name in fitting]
-        for other in found[1:]:
-            if cells_of(rows, other) != cells_of(rows, found[0]):
-                both = f"{header[found[0]][:40]!r} and {header[other][:40]!r}"
+        for at in (at for at, name in enumerate(keys) if name in fitting):
+            if cells_of(rows, at) != cells_of(rows, columns.setdefault(field, at)):
+                both = f"{header[columns[field]][:40]!r} and {header[at][:40]!r}"
                 raise InputError(f"{path}: the columns {both} could each be the {field}; keep one")
-        if found:
-            columns[field] = found[0]
     return columns
-
-
-def cells_of(rows: Sequence[Row], column: int) -> list[str]:
-    return [row.cells[column] if column < len(row.cells) else "" for row in rows]
 
 
 def is_remark(heading: str) -> bool:

@@ -31,8 +31,8 @@ class Picture(NamedTuple):
 def read_images(paths: Sequence[str | PathLike[str]], label_from: str = "auto") -> Iterator[Picture]:
     """Every image, a folder's in natural order. `label_from` is auto, folder, name or none.
 
-    Under auto, images in several folders take their folder's name. Others take their own, less the
-    number at its end; if no name has one, they take their folder's where the folder was what was given.
+    With auto, images in several folders take their folder's name. Other images take their own name, less
+    the number at its end. If no name ends in a number and a folder was given, they take the folder's name.
     """
     given = [Path(path) for path in paths]
     files = [file for path in given for file in _files(path)]
@@ -43,10 +43,8 @@ def read_images(paths: Sequence[str | PathLike[str]], label_from: str = "auto") 
             yield from _read_arrays(file, label_from != "none")
             continue
         numbered = NUMBERED.fullmatch(file.stem)
-        labels = {
-            "folder": file.absolute().parent.resolve().name,
-            "name": numbered[1] if numbered else file.stem,
-        }
+        name = numbered[1] if numbered else file.stem
+        labels = {"folder": file.absolute().parent.resolve().name, "name": name}
         yield Picture(str(file), labels.get(label_from), _read_picture(file))
 
 
@@ -64,12 +62,8 @@ def _files(path: Path) -> list[Path]:
         raise InputError(f"{path}: no such file or folder")
     if not path.is_dir():
         return [path]
-    found = [
-        file
-        for file in path.rglob("*")
-        if file.suffix.lower() in PICTURES
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-    ]
+    pictures = (file for file in path.rglob("*") if file.suffix.lower() in PICTURES)
+    found = [file for file in pictures if not any(part[0] == "." for part in file.relative_to(path).parts)]
     if not found:
         raise InputError(f"{path}: no images in this folder ({', '.join(PICTURES)})")
     return sorted(filter(Path.is_file, found), key=_natural)
@@ -87,9 +81,8 @@ def _read_picture(path: Path) -> NDArray[Any]:
             _check_size(path, image.width * image.height)
             upright = ImageOps.exif_transpose(image)
             is_grey = upright.mode in ("L", "F") or upright.mode.startswith("I")
-            return np.asarray(
-                upright if is_grey and not upright.has_transparency_data else upright.convert("RGBA")
-            )
+            is_plain = is_grey and not upright.has_transparency_data
+            return np.asarray(upright if is_plain else upright.convert("RGBA"))
     except InputError:
         raise
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
@@ -110,9 +103,7 @@ def _read_arrays(path: Path, labelled: bool) -> Iterator[Picture]:
     if images.ndim == 4 and images.shape[1] <= 4 < images.shape[3]:
         images = np.moveaxis(images, 1, 3)
     if images.ndim not in (3, 4) or not len(images):
-        raise InputError(
-            f"{path}: an array of shape {images.shape} is neither an image nor a stack of images"
-        )
+        raise InputError(f"{path}: an array of shape {images.shape} is neither an image nor a stack of them")
     _check_size(path, images.shape[1] * images.shape[2])
     if labels is not None and labels.size != len(images):
         raise InputError(f"{path}: {len(images)} images but {labels.size} labels")

@@ -1,7 +1,8 @@
 """A benchmark's list of instances: a network, a property and a time-out in each row."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
@@ -9,9 +10,9 @@ from typing import NamedTuple
 
 from milpverify.errors import InputError
 from milpverify.formats.competition import listed_network, verdict_of
-from milpverify.formats.headings import cells_of, find_header, named_columns, unit_of
-from milpverify.formats.tables.records import pick, read_records
-from milpverify.formats.tables.rows import Row, key, number
+from milpverify.formats.headings import Spellings, find_header, named_columns, pick, read_records, unit_of
+from milpverify.formats.tables.names import key
+from milpverify.formats.tables.rows import TextRow, cells_of, number
 
 FILE_COLUMNS = {
     "onnx": ("onnx", "onnxpath", "onnxfile", "network", "net", "model"),
@@ -36,12 +37,12 @@ class Listing(NamedTuple):
 
     header: list[str]
     columns: dict[str, int]
-    rows: list[Row]
+    rows: list[TextRow]
 
 
 def read_instances(path: str | Path) -> list[Instance]:
     """Paths are relative to the list. A listed file that exists only as `.gz` is found there."""
-    listing = read_listing(path, _TIMEOUT)
+    listing = read_listing(Path(path), _TIMEOUT)
     columns = listing.columns | _timeout_column(path, listing)
     instances = []
     for row in listing.rows:
@@ -56,7 +57,7 @@ def read_instances(path: str | Path) -> list[Instance]:
     return instances
 
 
-def read_listing(path: str | Path, names: Mapping[str, Sequence[str]]) -> Listing:
+def read_listing(path: Path, names: Spellings) -> Listing:
     """The columns of the files, by heading or else by extension, and those that `names` lists."""
     header, rows = _split(read_records(path), {**FILE_COLUMNS, **names})
     columns = named_columns(path, header, rows, {**FILE_COLUMNS, **names}) if header else {}
@@ -76,7 +77,7 @@ def read_listing(path: str | Path, names: Mapping[str, Sequence[str]]) -> Listin
     return Listing(header, columns, rows)
 
 
-def _split(table: Sequence[Row], names: Mapping[str, Sequence[str]]) -> tuple[list[str], list[Row]]:
+def _split(table: Sequence[TextRow], names: Spellings) -> tuple[list[str], list[TextRow]]:
     """The header and the rows of data. Only titles are passed over: a faulty first row counts as data."""
     start = next((at for at, row in enumerate(table) if _file_columns(row) and not row.comment), len(table))
     top = find_header(table[:start], names, 2)
@@ -91,7 +92,7 @@ def _split(table: Sequence[Row], names: Mapping[str, Sequence[str]]) -> tuple[li
     return [] if top is None else table[top].cells, [row for row in rows if not row.comment]
 
 
-def _has_value(row: Row) -> bool:
+def _has_value(row: TextRow) -> bool:
     """Whether a row holds a number or a verdict. The headings 0, 1, 2 that pandas writes are neither."""
     filled = [cell for cell in row.cells if any(map(str.isalnum, cell))]
     if filled == [str(at) for at in range(len(filled))]:
@@ -99,11 +100,11 @@ def _has_value(row: Row) -> bool:
     return any(number(cell) is not None or verdict_of(cell) in ("sat", "unsat") for cell in filled)
 
 
-def _files(row: Row, kind: str) -> list[int]:
+def _files(row: TextRow, kind: str) -> list[int]:
     return [at for at, cell in enumerate(row.cells) if re.search(rf"(?i)\.{kind}(\.gz)?\W*$", cell)]
 
 
-def _file_columns(row: Row) -> dict[str, int]:
+def _file_columns(row: TextRow) -> dict[str, int]:
     columns = {kind: found[0] for kind in FILE_COLUMNS if (found := _files(row, kind))}
     if len(columns) == 1 and len(row.cells) > 1:  # the other file has an unusual name
         first = columns["onnx"] if "onnx" in columns else max(columns["vnnlib"] - 1, 0)
@@ -112,7 +113,10 @@ def _file_columns(row: Row) -> dict[str, int]:
 
 
 def _timeout_column(path: str | Path, listing: Listing) -> dict[str, int]:
-    """It is headed so or, without a header, it is the only number after the files."""
+    """The column of time-outs, unless a heading has already given it.
+
+    Without a header it is the only number after the files. Any other number that may be one is refused.
+    """
     header, columns, rows = listing
     if "time-out" in columns:
         if key(unit_of(heading := header[columns["time-out"]])) not in _SECONDS:
@@ -126,23 +130,18 @@ def _timeout_column(path: str | Path, listing: Listing) -> dict[str, int]:
     if any(map(str.isalpha, "".join(header))):
         rivals = [at for at in numeric if at == after or re.search("time|limit|sec", key(header[at]))]
     else:
-        rivals = [at for at in numeric if at > after or at < after and width == after]
+        rivals = [at for at in numeric if at > after or at < after == width]
         if not rivals:
             return {"time-out": after}
-    for at in rivals[:1]:
-        raise InputError(
-            f"{path}: column {at + 1} may or may not be the time-out; head the columns onnx, vnnlib and "
-            "timeout, or remove it"
-        )
+    if rivals:
+        fix = "head the columns onnx, vnnlib and timeout, or remove it"
+        raise InputError(f"{path}: column {rivals[0] + 1} may or may not be the time-out; {fix}")
     return {}
 
 
 def _locate(folder: Path, name: str, place: str) -> Path:
     name = name.replace("\\", "/")
     for spelling in (name, name + ".gz", name.removesuffix(".gz")):
-        try:
-            if (folder / spelling).is_file():
-                return folder / spelling
-        except OSError:
-            break
+        if os.path.isfile(folder / spelling):
+            return folder / spelling
     raise InputError(f"{place}: there is no file {str(folder / name)!r}")

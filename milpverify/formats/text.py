@@ -1,6 +1,7 @@
 """Text files in and out, with every failure as one line that names the file."""
 
 import gzip
+import logging
 import zlib
 from pathlib import Path
 
@@ -20,6 +21,11 @@ def read_text(path: str | Path, limit: int) -> str:
     if "\0" in text:
         raise InputError(f"{path}: not UTF-8 text; is it the right file, and saved as UTF-8?")
     return text
+
+
+def note(message: str) -> None:
+    """Say how a file was read where it left something open. Unless logging is set up, this goes to stderr."""
+    logging.getLogger("milpverify").warning("note: %s", message)
 
 
 def write_text(path: str | Path, text: str) -> None:

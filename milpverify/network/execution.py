@@ -27,11 +27,11 @@ SINGLE_ROUNDOFF = 2.0**-24
 # Folding a batch normalisation into weights and a bias takes up to this many float16 operations.
 FOLDING_STEPS = 6
 
-# Covers products of two errors, and the float64 rounding of this bound itself.
+# Each error is multiplied by this, to cover products of two errors and the float64 rounding of the bound.
 SECOND_ORDER = 1 + 2.0**-6
 
 
-class Enclosure(NamedTuple):
+class ErrorBounds(NamedTuple):
     """Real values lie in [low, high], and computed ones are within `error` of them."""
 
     low: Floats
@@ -46,7 +46,10 @@ class Enclosure(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """The sum behind each value: the total size of its terms, and of what its weights multiply."""
+    """Two bounds on the sum W x + b behind each value: `size` on |W| |x| + |b|, and `reads` on sum(|x|) + 1.
+
+    Rounding the weights again costs a share of the first, and their underflow a multiple of the second.
+    """
 
     size: Floats
     reads: Floats
@@ -65,17 +68,17 @@ class RoundedGraph:
     inputs: Ints
     outputs: int
 
-    def enclose(self, low: Floats, high: Floats) -> Enclosure:
+    def enclose(self, low: Floats, high: Floats) -> ErrorBounds:
         """The scores over a box of real inputs, which are first rounded too. An error may be infinite."""
         if self.graph is None:
-            return Enclosure(*np.outer([-inf, inf, inf], np.ones(self.outputs)))
+            return ErrorBounds(*np.outer([-inf, inf, inf], np.ones(self.outputs)))
         with np.errstate(all="ignore"):
             values = {0: _rounded_inputs(low[self.inputs], high[self.inputs])}
             terms = {0: Terms(values[0].size, values[0].size + 1)}
             for index, node in self.graph.live():
                 if not node.sources:
                     continue
-                x = Enclosure(*np.hstack([values[source] for source in node.sources]))
+                x = ErrorBounds(*np.hstack([values[source] for source in node.sources]))
                 if not isinstance(node.operation, Affine):
                     assert isinstance(node.operation, Relu | Max)
                     values[index] = _largest(node.operation, x)
@@ -87,27 +90,36 @@ class RoundedGraph:
                     values[index], terms[index] = _sum(node.operation, x)
             low, high, error = (side[: self.outputs] for side in values[self.graph.output])
         known = np.isfinite(high - low + error)
-        return Enclosure(np.where(known, low, -inf), np.where(known, high, inf), np.where(known, error, inf))
+        return ErrorBounds(
+            np.where(known, low, -inf), np.where(known, high, inf), np.where(known, error, inf)
+        )
 
 
-def _rounded_inputs(low: Floats, high: Floats) -> Enclosure:
+def _rounded_inputs(low: Floats, high: Floats) -> ErrorBounds:
     size = np.maximum(-low, high)
     error = np.where(low == high, abs(low.astype(np.float16) - low), HALF_ROUNDOFF * size + HALF_UNDERFLOW)
-    return Enclosure(low, high, np.where(size <= HALF_LARGEST, error, inf))
+    return ErrorBounds(low, high, np.where(size <= HALF_LARGEST, error, inf))
 
 
-def _exact(operation: Affine, x: Enclosure) -> Enclosure:
-    """An affine map that adds no error of its own."""
+def _exact(operation: Affine, x: ErrorBounds) -> ErrorBounds:
+    """An affine map W x + b that adds no error of its own.
+
+    middle' = W middle + b,   radius' = |W| radius,   error' = |W| error
+    """
     magnitudes = abs(operation.weights)
     middle, radius = operation.weights @ (x.low / 2 + x.high / 2), magnitudes @ (x.high / 2 - x.low / 2)
-    return Enclosure(middle + operation.bias - radius, middle + operation.bias + radius, magnitudes @ x.error)
+    return ErrorBounds(
+        middle + operation.bias - radius, middle + operation.bias + radius, magnitudes @ x.error
+    )
 
 
-def _sum(operation: Affine, x: Enclosure) -> tuple[Enclosure, Terms]:
+def _sum(operation: Affine, x: ErrorBounds) -> tuple[ErrorBounds, Terms]:
     """A sum within an operator.
 
-    n terms in float32 err by n * SINGLE_ROUNDOFF * terms. One float16 rounding of each term covers
-    weights that the model itself computes, and partial results that a runtime stores.
+        own error <= (HALF_ROUNDOFF + exp((n + 2) * SINGLE_ROUNDOFF) - 1) * (|W| |x| + |b|)
+
+    The exponential bounds the error of adding n terms in float32, in any order. One float16 rounding of each
+    term covers weights that the model itself computes, and partial results that a runtime stores.
     """
     y, terms = _exact(operation, x), abs(operation.weights) @ x.size + abs(operation.bias)
     share = (len(x.low) + 2) * SINGLE_ROUNDOFF
@@ -116,7 +128,7 @@ def _sum(operation: Affine, x: Enclosure) -> tuple[Enclosure, Terms]:
     return y._replace(error=y.error + SECOND_ORDER * own), Terms(terms, reads)
 
 
-def _result(operation: Affine, x: Enclosure, summed: Terms) -> tuple[Enclosure, Terms]:
+def _result(operation: Affine, x: ErrorBounds, summed: Terms) -> tuple[ErrorBounds, Terms]:
     """An operator's result, scale * x + shift, rounded.
 
     A runtime may fold the scale into the weights of the sum behind x, which rounds each of them again.
@@ -130,9 +142,9 @@ def _result(operation: Affine, x: Enclosure, summed: Terms) -> tuple[Enclosure, 
     return y._replace(error=np.where(y.size <= HALF_LARGEST, y.error, inf)), terms
 
 
-def _largest(operation: Relu | Max, x: Enclosure) -> Enclosure:
+def _largest(operation: Relu | Max, x: ErrorBounds) -> ErrorBounds:
     """A maximum rounds nothing, and errs by no more than the worst of its operands."""
     if isinstance(operation, Relu):
         error = np.minimum(x.error, np.maximum(x.high + x.error, 0))
-        return Enclosure(np.maximum(x.low, 0), np.maximum(x.high, 0), error)
-    return Enclosure(*(np.append(side, -inf)[operation.windows].max(axis=1) for side in x))
+        return ErrorBounds(np.maximum(x.low, 0), np.maximum(x.high, 0), error)
+    return ErrorBounds(*(np.append(side, -inf)[operation.windows].max(axis=1) for side in x))

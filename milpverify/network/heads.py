@@ -11,10 +11,12 @@ from milpverify.errors import InputError
 from milpverify.network.model import Head, Label, Network, Output
 from milpverify.properties import Conjunction, Goal
 
-# Above the rounding of the few float64 operations behind a logarithm. Thresholds move outward by this.
+# A threshold that was computed with a logarithm moves outward by this share, which exceeds the rounding
+# of the few float64 operations behind it.
 LOG_ROUNDING = 2.0**-48
 
-# Above the rounding of the few float64 operations in a head. Its bounds move outward by this share.
+# Bounds on a head's outputs move outward by this share, which exceeds the rounding of the few float64
+# operations in the head.
 HEAD_ROUNDING = 2.0**-40
 
 # Stands in for an infinite score, whose differences would be NaN.
@@ -48,6 +50,12 @@ def class_index(network: Network, label: object) -> int:
     raise InputError(f"{network.name} has no class {text!r}: its classes are {listed}")
 
 
+def is_class(network: Network, label: object) -> bool:
+    with suppress(InputError):
+        return class_index(network, label) >= 0
+    return False
+
+
 def predicted_class(network: Network, outputs: Floats) -> int:
     """The position of the class with the largest output."""
     if network.outputs == 1 and network.head == "sigmoid":
@@ -68,7 +76,11 @@ def targeted(network: Network, index: int, margin: float = 0.0) -> Goal:
 
 
 def _cleared(network: Network, rows: Floats, offset: float, margin: float) -> Conjunction:
-    """The margin is on the scores, so it is a part of the rows only where the outputs differ as those do."""
+    """The conjunction rows @ y + offset <= 0, to be met with `margin` to spare.
+
+    The margin is measured on the scores. With no head, or a log-softmax, outputs differ just as the scores
+    do, so it joins the offset. Under any other head it is kept apart until the goal is lowered.
+    """
     offsets, closed = np.full(len(rows), offset), np.zeros(len(rows), bool)
     if network.head in ("identity", "log_softmax"):
         return Conjunction(rows, offsets + margin, closed)
@@ -82,7 +94,10 @@ def apply_head(network: Network, scores: Floats) -> Floats:
 
 
 def head_of(head: Head, scores: Floats) -> Floats:
-    """One tensor's outputs from its scores."""
+    """One tensor's outputs from its scores z, computed through their logarithms so that none overflows.
+
+    log sigmoid(z) = -log(1 + exp(-z)),   log softmax(z) = z - log(sum(exp(z)))
+    """
     if head == "identity":
         return scores
     if head == "tanh":
@@ -163,10 +178,8 @@ def _lower_conjunction(network: Network, stated: Conjunction) -> Conjunction | N
     for k, whole in enumerate(outputs):
         if (tensor := _curved_tensor(network, whole)) is None:
             continue
-        own = whole[tensor.span]
-        if np.count_nonzero(whole) > np.count_nonzero(own) or (
-            stated.inputs is not None and stated.inputs[k].any()
-        ):
+        own, reads_inputs = whole[tensor.span], stated.inputs is not None and stated.inputs[k].any()
+        if reads_inputs or np.count_nonzero(whole) > np.count_nonzero(own):
             raise _not_linear(network, tensor.head)
         row = _lower_row(network, tensor.head, own, float(offset[k]), bool(stated.strict[k]))
         if row is False:

@@ -49,8 +49,8 @@ def _head_errors(network: Network, least: Floats, most: Floats) -> Floats:
 def _past_head(network: Network, goal: Goal, stated: Conjunction, low: Floats, high: Floats) -> Conjunction:
     """Allow for the heads' own rounding, given bounds on the computed scores.
 
-    Most conditions give way on the outputs. One that compares two outputs would no longer be linear in the
-    scores, so it gives way on those.
+    Most conditions are loosened by adding a constant on the outputs. A comparison of two outputs would then
+    no longer be linear in the scores, so its constant is added on the scores instead.
     """
     least, most = output_ranges(network, low, high)
     on_outputs, on_scores = _weighted(stated.outputs, _head_errors(network, least, most)), 0 * stated.offset

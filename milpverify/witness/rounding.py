@@ -29,8 +29,8 @@ def _directed(x: Floats, toward: Floats | float, dtype: np.dtype[Any]) -> Floats
 class Rounder:
     """Finds a point of the model's type in the region, next to a given point.
 
-    A coordinate whose interval holds no value of the type, or that stays at a centre which is none,
-    gets the nearest value: the point is then the rounding of one in the region.
+    A coordinate's interval may hold no value of the type, or the coordinate may stay at a centre that the
+    type cannot hold. It then gets the nearest value, so the point is the rounding of one in the region.
     """
 
     def __init__(self, region: Region, dtype: np.dtype[Any]) -> None:

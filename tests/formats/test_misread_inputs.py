@@ -72,6 +72,7 @@ def test_a_column_that_is_not_plain_numbers_is_named(name, message):
             "'sex' may be an input, and .*'patient'",
         ),
         ("a,b,gap,d,outcome\n.5,.5,,.5,0\n.5,.5,,.5,0", "'gap' may be an input"),
+        ("a,b,image,d,outcome\n.5,.5,nan,.5,0\n.5,.5,nan,.5,0", "column 'image': 'nan'"),
         ("a,b,mass,d,score\n.5,.5,5 kg,.5,.5", "column 'mass': '5 kg'"),
         ("a,b,colour,d,y\n.5,.5,red,.5,0", "column 'colour': 'red'"),
         ("row,a,b,colour,d\n7,.5,.5,red,.5", "column 'colour': 'red'"),
@@ -83,7 +84,7 @@ def test_a_column_that_is_not_plain_numbers_is_named(name, message):
         ("a,b,c,d\nlow,low,low,1\n.5,.5,.5,.5", "line 2 is under the header"),
         ("lag4,lag3,lag2,lag1\n.5,.5,.5,.5", "'lag4'.* either order"),
         (".5,.5,red,.5,0\n.5,.5,tan,.5,0", "column 3 may be an input, and column 5"),
-        ("17,.5,.5,.5,0\n23,.5,.5,.5,1", "last column is the label or the first is an id"),
+        ("17,.5,.5,.5,0\n23,.5,.5,.5,1", "column 5 is the label or the first is an id"),
     ],
 )
 def test_no_column_takes_the_place_of_another(text, message, saved):
@@ -171,6 +172,7 @@ def test_pandas_objects_are_matched_as_files_are():
         "weight,name\n2,mass\n1,age\n3,size",
         ",0\n2,3\n0,1\n1,2",
         "x2,x0,x1\n3,1,2",
+        "input,weight\n3,3\n1,1\n2,2",
         "My weights\n\n,weight\nsize,3\nage,1\nmass,2",
     ],
 )
@@ -198,7 +200,9 @@ def test_forms_of_named_ranges(text, saved):
     assert np.array(read_ranges(saved(text), 3, NAMES)).tolist() == [[1, 2, 3], [4, 5, 6]]
 
 
-@pytest.mark.parametrize("text", ["mass,age\n2,0\n3,1", "mass,2,3\nage,0,1", "0,1\n2,3", "max,1,3\nmin,0,2"])
+@pytest.mark.parametrize(
+    "text", ["mass,age\n2,0\n3,1", "mass,2,3\nage,0,1", "0,1\n2,3", "max,1,3\nmin,0,2", "0:1,2:3"]
+)
 def test_titles_say_which_way_round_two_ranges_are(text, saved):
     assert np.array(read_ranges(saved(text), 2, NAMES[:2])).tolist() == [[0, 2], [1, 3]]
 
@@ -210,6 +214,12 @@ def test_a_name_that_does_not_match_is_refused(name, saved):
         read_vector(saved(f"age,1\n{name},2\nsize,3"), 3, names)
     with pytest.raises(InputError, match=r"input 'mass \(kg\)'"):
         read_ranges((0, pd.Series([1, 2, 3], ["age", name, "size"])), 3, names)
+
+
+@pytest.mark.parametrize("text", ["id,weight\n17,1\n4,2\n9,3", ",name,weight\n0,a,1\n1,b,2\n2,c,3"])
+def test_other_names_are_not_taken_in_order(text, saved):
+    with pytest.raises(InputError, match="no entry is for the input 'age'"):
+        read_vector(saved(text), 3, NAMES)
 
 
 def test_names_with_nothing_to_match_are_mentioned(saved, caplog):
@@ -251,7 +261,7 @@ def test_arrays_are_not_rearranged(tmp_path):
 def test_pixels_are_deformed_only_if_the_layout_insists():
     flat = load_network(random_mlp(0, [784, 3]))
     for network, data in ((load_network(FAULTS / "mlp.onnx"), DIGITS), (flat, DIGITS), (flat, DIGITS[3])):
-        with pytest.raises(InputError, match="only contours can be deformed.*--layout"):
+        with pytest.raises(InputError, match="only contours can be deformed.*layout=.xxyy"):
             milpverify.certify(network, data, rotate=(-10, 10))
         for layout in ("xxyy", "xyxy"):
             study = plan(network, data, None, None, {"rotate": (-10, 10), "layout": layout})

@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 from milpverify.errors import InputError
 from milpverify.formats.onnx import files, load_network
 from milpverify.formats.onnx.calls import OPERATORS, Operator
+from milpverify.network.graph import Graph
 from milpverify.network.heads import class_labels, predicted_class
 from milpverify.witness.replay import run
 from tests.builders import Builder, mlp, random_dag, random_mlp
@@ -38,14 +39,39 @@ def test_every_kind_of_source_gives_the_same_network(tmp_path):
     for other in [*others, pickle.loads(pickle.dumps(network))]:
         assert (other.circuit.forward(x) == network.circuit.forward(x)).all()
         assert (run(other, x) == run(network, x)).all()
-    assert nx.is_directed_acyclic_graph(network.graph.dag) and len(network.graph.dag) > 5
+
+
+def test_the_dag_shows_what_the_output_depends_on():
+    graph = Graph(2)
+    first = graph.affine([0], np.eye(2), np.zeros(2), "first", "Gemm")
+    graph.relu(0, "unused")
+    hidden = graph.relu(first, "hidden")
+    total = graph.affine([hidden, 0], np.ones((1, 4)), np.zeros(1), "skip", "Add")
+    assert set(graph.dag.edges) == {(0, first), (first, hidden), (hidden, total), (0, total)}
+    assert dict(graph.dag.nodes(data="node")) == {index: graph[index] for index in (0, first, hidden, total)}
+    loaded = load_network(random_dag(3)).graph
+    assert nx.is_directed_acyclic_graph(loaded.dag) and len(loaded.dag) > 5
+    assert nx.ancestors(loaded.dag, loaded.output) == set(loaded.dag) - {loaded.output}
 
 
 def test_loading_imports_no_heavy_package(tmp_path):
     onnx.save(random_dag(3), tmp_path / "a.onnx")
     script = "import sys, milpverify.formats.onnx as m; m.load_network('a.onnx'); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
-    assert "onnxruntime" in modules and not {"onnx", "ml_dtypes", "networkx"} & set(modules)
+    assert "onnxruntime" in modules and not {"networkx", "pandas"} & set(modules)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import milpverify.workers.worker, milpverify.search.solve, milpverify.witness.replay",
+        "from milpverify.cli import main\nwith contextlib.suppress(SystemExit): main(['--help'])",
+    ],
+)
+def test_idle_workers_and_help_do_not_import_onnx(code):
+    script = f"import contextlib, sys\n{code}\nprint(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1].split()
+    assert "milpverify" in modules and "onnx" not in modules
 
 
 def test_missing_truncated_and_foreign_files(tmp_path):

@@ -13,7 +13,7 @@ from onnx.backend.test.case import node as cases
 
 from milpverify.formats.onnx.limits import Refusal
 from milpverify.formats.onnx.tape import Tape, Variable
-from milpverify.formats.onnx.tracing import Tracer
+from milpverify.formats.onnx.tracing import Interpreter
 from milpverify.network.lowering import lower
 
 # Modules of cases, by the inputs that vary. The other inputs are constants.
@@ -68,7 +68,7 @@ def _traced(case, varying):
         return lower(tape.graph).forward(point).reshape(x.shape)
 
     names = [declared.name for declared in case.model.graph.input]
-    return [value(x) for x in Tracer(case.model, tape).outputs(dict(zip(names, inputs, strict=True)))]
+    return [value(x) for x in Interpreter(case.model, tape).outputs(dict(zip(names, inputs, strict=True)))]
 
 
 @pytest.mark.parametrize(

@@ -35,15 +35,13 @@ def first_item(graph: Graph, inputs: Bools, outputs: Bools) -> Graph | None:
         sources = [renamed[source] for source in node.sources if source in renamed]
         columns = np.concatenate([needed[source] for source in node.sources])
         if isinstance(node.operation, Affine):
-            weights = (
-                node.operation.weights[rows][:, columns] if sources else np.zeros((rows.sum(), item[0].size))
-            )
-            item.affine(sources or [0], weights, node.operation.bias[rows], node.name, node.kind)
+            weights, bias = node.operation.weights[rows], node.operation.bias[rows]
+            weights = weights[:, columns] if sources else np.zeros((len(bias), item[0].size))
+            item.affine(sources or [0], weights, bias, node.name, node.kind)
         elif isinstance(node.operation, Max):
             windows = node.operation.windows[rows]
-            item.max(
-                sources[0], np.where(windows < 0, -1, np.cumsum(columns)[windows] - 1), node.name, node.kind
-            )
+            renumbered = np.where(windows < 0, -1, np.cumsum(columns)[windows] - 1)
+            item.max(sources[0], renumbered, node.name, node.kind)
         else:
             if (columns != rows).any():
                 selection = sparse.eye_array(columns.sum(), format="csr")[rows[columns]]

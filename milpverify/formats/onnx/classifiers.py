@@ -41,7 +41,10 @@ class Labelled:
 
 @dataclass(frozen=True, eq=False)
 class Derived:
-    """A decision, a column or, if `total`, the sum of a head's outputs. It holds no scores of its own."""
+    """Something computed from a head's outputs that holds no scores of its own.
+
+    It is a decision or a single column, or the sum of the outputs if `total` is set.
+    """
 
     value: Headed
     total: bool = False
@@ -78,9 +81,8 @@ def _class_count(x: Variable, axis: int) -> int:
 def _softmax(call: Call) -> Headed:
     x = call.variable()
     # Before opset 13 it normalises over all axes from the given one on.
-    classes = (
-        prod(x.shape[call.get("axis", 1) :]) if call.opset < 13 else _class_count(x, call.get("axis", -1))
-    )
+    axis = call.get("axis", 1 if call.opset < 13 else -1)
+    classes = prod(x.shape[axis:]) if call.opset < 13 else _class_count(x, axis)
     return Headed(x, "softmax" if call.kind == "Softmax" else "log_softmax", classes, call.tape.label)
 
 
@@ -96,9 +98,13 @@ def _arg_max(call: Call) -> Labelled:
 
 
 def _names(call: Call) -> tuple[Label, ...]:
-    return tuple(
-        next(value for name, value in call.attributes.items() if name.startswith("classlabels") and value)
-    )
+    return tuple(_listed(call, "classlabels"))
+
+
+def _listed(call: Call, prefix: str) -> list[Any]:
+    """The attribute that comes in one spelling for each type, such as `keys_strings` or `keys_int64s`."""
+    found = (np.asarray(value, object) for name, value in call.attributes.items() if name.startswith(prefix))
+    return next(list(values) for values in found if values.size)
 
 
 @operator("ZipMap", domain=ML)
@@ -108,10 +114,8 @@ def _zip_map(call: Call) -> Labelled:
 
 def _linear(call: Call, weights: Any, bias: Any) -> Variable:
     call.tape.computes_in(np.float32)
-    x = call.variable()
-    return call.tape.dense(
-        x.reshape(-1, x.shape[-1]), np.reshape(weights, (-1, x.shape[-1])).T, np.array(bias)
-    )
+    rows = -1, call.variable().shape[-1]
+    return call.tape.dense(call.variable().reshape(*rows), np.reshape(weights, rows).T, np.array(bias))
 
 
 def _post_transform(call: Call, scores: Variable) -> Any:
@@ -147,9 +151,7 @@ def _linear_regressor(call: Call) -> Any:
 def _support_vectors(call: Call) -> Any:
     """With a linear kernel the support vectors add up to one row of weights."""
     if call.get("kernel_type", "LINEAR") != "LINEAR" or call.get("one_class") or call.get("prob_a"):
-        raise Refusal(
-            "it is linear only with a linear kernel, and without probabilities or novelty detection"
-        )
+        raise Refusal("it is linear only with a linear kernel, and no probabilities or novelty detection")
     if call.kind == "SVMClassifier" and len(_names(call)) != 2:
         raise Refusal("with more than two classes it predicts by votes, which are not continuous")
     weights = np.array(call.get("coefficients"))
@@ -173,7 +175,7 @@ def after_head(call: Call) -> Any:
             return Derived(derived.value)
         raise HiddenHead(derived.value.origin)
     value = next(value for value in call.inputs if isinstance(value, Headed))
-    kind, head, scores = call.kind, value.head, value.scores
+    kind, inputs, head, scores = call.kind, call.inputs, value.head, value.scores
     if kind in ("ArgMax", "ZipMap"):
         return (_arg_max if kind == "ArgMax" else _zip_map)(call)
     if kind in _KEEP_ORDER or kind in ("Shape", "Size") or (kind in _SELECT and not value.classes):
@@ -181,16 +183,9 @@ def after_head(call: Call) -> Any:
         results = OPERATORS[call.node.domain, kind].handler(bare)
         results = results if isinstance(results, tuple) else (results,)
         return tuple(replace(value, scores=x) if isinstance(x, Variable) else x for x in results)
-    if kind == "Concat" and all(
-        isinstance(x, Headed) and x.head == head and not x.classes for x in call.inputs
-    ):
-        return replace(value, scores=concatenate([x.scores for x in call.inputs], call.get("axis")))
-    if (
-        kind == "Sub"
-        and head == "sigmoid"
-        and isinstance(one := call.inputs[0], np.ndarray)
-        and (one == 1).all()
-    ):
+    if kind == "Concat" and all(isinstance(x, Headed) and (x.head, x.classes) == (head, 0) for x in inputs):
+        return replace(value, scores=concatenate([x.scores for x in inputs], call.get("axis")))
+    if kind == "Sub" and head == "sigmoid" and isinstance(one := inputs[0], np.ndarray) and (one == 1).all():
         return replace(value, scores=scores.scaled(-np.ones(one.shape)))  # 1 - sigmoid(z) = sigmoid(-z)
     if kind == "Log" and head == "softmax":
         return replace(value, head="log_softmax")
@@ -198,11 +193,8 @@ def after_head(call: Call) -> Any:
         return _shares(value)
     if kind == "Abs" and head in ("sigmoid", "softmax"):
         return value
-    if (
-        kind == "ReduceSum"
-        and call.numbers("axes", 1) in ([-1], [scores.ndim - 1])
-        and call.get("keepdims", 1)
-    ):
+    sums_classes = kind == "ReduceSum" and call.numbers("axes", 1) in ([-1], [scores.ndim - 1])
+    if sums_classes and call.get("keepdims", 1):
         return Derived(value, total=True)
     if kind in _DECIDE | _SELECT:
         return Derived(value)
@@ -225,9 +217,6 @@ def _relabel(call: Call) -> Labelled:
     if call.kind in ("ArrayFeatureExtractor", "Gather") and isinstance(call.inputs[1], Labelled):
         return replace(label, names=tuple(call.constant(0).ravel()[np.array(label.names)].tolist()))
     if call.kind == "LabelEncoder":
-        keys, values = (
-            next(v for k, v in call.attributes.items() if k.startswith(p)) for p in ("keys", "values")
-        )
-        table = dict(zip(np.asarray(keys).tolist(), np.asarray(values).tolist(), strict=True))
+        table = dict(zip(_listed(call, "keys"), _listed(call, "values"), strict=True))
         return replace(label, names=tuple(table[name] for name in label.names))
     raise Refusal("it computes with a predicted label, which is not continuous")

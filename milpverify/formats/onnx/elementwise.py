@@ -29,6 +29,7 @@ DISTANT_FLOOR = -(2.0**20)
 CONTINUITY = 2.0**-48
 
 VARYING_PRODUCT = "a product of two values that depend on the input is not piecewise linear"
+_JUMPS = "and only continuous functions are supported"
 
 
 def _negative(x: Tensor) -> Tensor:
@@ -41,6 +42,7 @@ def leaky(tape: Tape, x: Variable, slope: Array | float) -> Variable:
 
 
 def at_least(tape: Tape, x: Variable, floor: Array | float) -> Variable:
+    """max(x, c) = c + relu(x - c). For a floor c far below zero it is x + relu(c - x) instead."""
     floor = np.asarray(floor, np.float64)
     if (absent := floor <= -UNBOUNDED).all():
         return x.broadcast(common_shape(x, floor))
@@ -102,6 +104,7 @@ def _batch_norm(call: Call) -> Variable:
     x = call.variable()
     parameters = [finite(call.weights(k)) for k in range(1, 5)]
     gain, bias, mean, variance = (p.reshape(*p.shape, *[1] * (x.ndim - 1 - p.ndim)) for p in parameters)
+    # y = gain * (x - mean) / sqrt(variance + epsilon) + bias
     factor = finite(gain / np.sqrt(variance + call.get("epsilon", np.float32(1e-5))))
     if call.tape.notes_rounding:  # The mean and the bias each round, although they may cancel.
         return call.tape.round(x.scaled(1.0, -mean)).scaled(factor, bias)
@@ -157,7 +160,7 @@ def _hard_sigmoid(call: Call) -> Variable:
 @operator("ThresholdedRelu")
 def _thresholded_relu(call: Call) -> Variable:
     if call.get("alpha", 1.0):
-        raise Refusal("it jumps at its threshold, and only continuous functions are supported")
+        raise Refusal(f"it jumps at its threshold, {_JUMPS}")
     return call.tape.relu(call.variable())
 
 
@@ -165,7 +168,7 @@ def _thresholded_relu(call: Call) -> Variable:
 def _shrink(call: Call) -> Variable:
     x, threshold = call.variable(), call.get("lambd", 0.5)
     if call.get("bias", 0.0) != threshold or threshold < 0:
-        raise Refusal("it jumps at its threshold, and only continuous functions are supported")
+        raise Refusal(f"it jumps at its threshold, {_JUMPS}")
     above, below = (call.tape.relu(x.scaled(sign, -threshold)) for sign in (1.0, -1.0))
     return call.tape.add(above, below.scaled(-1.0))
 
@@ -211,7 +214,5 @@ def _where(call: Call) -> Any:
     factor = np.where(lead.scale == 0, 0.0, jump.scale / lead.scale)
     aligned = (jump.scale == 0) | ((jump.ids == lead.ids) & (lead.scale != 0))
     if not aligned.all() or not np.allclose(jump.shift, factor * lead.shift, rtol=CONTINUITY, atol=0):
-        raise Refusal(
-            "its branches do not meet where it switches, and only continuous functions are supported"
-        )
+        raise Refusal(f"its branches do not meet where it switches, {_JUMPS}")
     return tape.add(no, tape.relu(lead).scaled(factor))

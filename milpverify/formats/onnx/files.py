@@ -2,11 +2,13 @@
 
 import gzip
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped, unused-ignore]
+from onnx.external_data_helper import uses_external_data
 
 from milpverify.formats.onnx.limits import MAX_BYTES, Refusal, check
 from milpverify.formats.onnx.protos import pb
@@ -19,9 +21,8 @@ def read_model(source: Path | bytes | pb.ModelProto) -> pb.ModelProto:
     """A copy of the model that refers to no other file."""
     model = pb.ModelProto()
     try:
-        model.ParseFromString(
-            _contents(source) if isinstance(source, Path | bytes) else source.SerializeToString()
-        )
+        data = _contents(source) if isinstance(source, Path | bytes) else source.SerializeToString()
+        model.ParseFromString(data)
     except (DecodeError, EOFError, zlib.error, gzip.BadGzipFile):
         raise Refusal("not an ONNX model, or a truncated one") from None
     except OSError as error:
@@ -29,11 +30,10 @@ def read_model(source: Path | bytes | pb.ModelProto) -> pb.ModelProto:
     if not model.graph.output or not model.opset_import:
         raise Refusal("not an ONNX model, or a truncated one")
     room = MAX_BYTES - model.ByteSize()
-    for tensor in _model_tensors(model):
-        if tensor.data_location == pb.TensorProto.EXTERNAL:
-            if not isinstance(source, Path):
-                raise Refusal("its weights are in another file: pass the model's path")
-            room -= _embed(tensor, source.parent, room)
+    for tensor in filter(uses_external_data, _tensors(model)):
+        if not isinstance(source, Path):
+            raise Refusal("its weights are in another file: pass the model's path")
+        room -= _embed(tensor, source.parent, room)
     return model
 
 
@@ -50,7 +50,10 @@ def _contents(source: Path | bytes) -> bytes:
 
 
 def _embed(tensor: pb.TensorProto, folder: Path, room: int) -> int:
-    """Read a tensor's external data into it, and return the number of bytes."""
+    """Read a tensor's external data into it, and return the number of bytes.
+
+    onnx's own loader would do so with no limit on their number.
+    """
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     try:
@@ -75,30 +78,12 @@ def _embed(tensor: pb.TensorProto, folder: Path, room: int) -> int:
     return length
 
 
-def _model_tensors(model: pb.ModelProto) -> Iterator[pb.TensorProto]:
-    yield from _graph_tensors(model.graph)
-    for function in model.functions:
-        yield from _node_tensors(function.node)
-        for attribute in function.attribute_proto:
-            yield from _attribute_tensors(attribute)
-
-
-def _graph_tensors(graph: pb.GraphProto) -> Iterator[pb.TensorProto]:
-    yield from graph.initializer
-    for tensor in graph.sparse_initializer:
-        yield from (tensor.values, tensor.indices)
-    yield from _node_tensors(graph.node)
-
-
-def _node_tensors(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.TensorProto]:
-    for node in nodes:
-        for attribute in node.attribute:
-            yield from _attribute_tensors(attribute)
-
-
-def _attribute_tensors(attribute: pb.AttributeProto) -> Iterator[pb.TensorProto]:
-    yield from (attribute.t, *attribute.tensors)
-    for tensor in (attribute.sparse_tensor, *attribute.sparse_tensors):
-        yield from (tensor.values, tensor.indices)
-    for graph in (attribute.g, *attribute.graphs):
-        yield from _graph_tensors(graph)
+def _tensors(message: Any) -> Iterator[pb.TensorProto]:
+    """Every tensor within a message. onnx's own traversal leaves out the parts of sparse tensors."""
+    if isinstance(message, pb.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name != "ValueInfoProto":
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _tensors(part)

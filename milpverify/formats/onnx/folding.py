@@ -3,45 +3,35 @@
 from typing import Any
 
 import numpy as np
+from onnx import defs, helper, numpy_helper, shape_inference
 
 from milpverify.formats.onnx.calls import Call, operator
 from milpverify.formats.onnx.limits import Refusal, check_shape
-from milpverify.formats.onnx.protos import dtype_of
 from milpverify.formats.onnx.tape import Array, Comparison, Variable, common_shape
 from milpverify.formats.onnx.versions import stamp_for_runtime
 from milpverify.witness.runtime import open_session
 
-_RANDOM = {
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
+_RANDOM = ("Bernoulli", "Multinomial", "Random")
+"""The names of all random operators start with one of these."""
 
-# The size of their result depends on the data, and is at most a few times that of their input.
+# Shape inference cannot size these operators' results, but they are at most a few times their input.
 _SELECTING = {"Compress", "NonZero", "Unique"}
 
-# Shape inference reads the inputs that can be shapes, scales or counts.
+# Inputs of up to this many values may be shapes, scales or counts, so shape inference is given them.
 _SHORT = 64
 
 
 def evaluate(call: Call, inputs: list[Array | None]) -> tuple[Array, ...]:
     """Run the call's node on constants in onnxruntime."""
-    from onnx import defs, helper, numpy_helper, shape_inference
-
-    if call.kind in _RANDOM:
+    if call.kind.startswith(_RANDOM):
         raise Refusal("it is random")
     names = ["" if value is None else f"in{k}" for k, value in enumerate(inputs)]
     feeds = {name: np.asarray(value, order="C") for name, value in zip(names, inputs, strict=True) if name}
     outputs = [f"out{k}" for k in range(len(call.node.output))]
     node = helper.make_node(call.kind, names, outputs, domain=call.node.domain)
     node.attribute.extend(call.node.attribute)
-    declared = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-        for name, value in feeds.items()
-    ]
+    types = {name: helper.np_dtype_to_tensor_dtype(value.dtype) for name, value in feeds.items()}
+    declared = [helper.make_tensor_value_info(name, types[name], feeds[name].shape) for name in feeds]
     opsets = [helper.make_opsetid(*item) for item in call.opsets.items()]
     results = shape_inference.infer_node_outputs(
         defs.get_schema(node.op_type, call.opsets.get(node.domain, call.opset), node.domain),
@@ -56,9 +46,7 @@ def evaluate(call: Call, inputs: list[Array | None]) -> tuple[Array, ...]:
         if not known and node.op_type not in _SELECTING:
             raise Refusal("the size of its result cannot be told in advance")
         check_shape(dim.dim_value for dim in result.shape.dim)
-    graph = helper.make_graph(
-        [node], "fold", declared, list(map(helper.make_empty_tensor_value_info, outputs))
-    )
+    graph = helper.make_graph([node], "fold", declared, [*map(helper.make_empty_tensor_value_info, outputs)])
     model = helper.make_model(graph, opset_imports=opsets)
     stamp_for_runtime(model)
     return tuple(open_session(model.SerializeToString()).run(None, feeds))
@@ -92,7 +80,7 @@ def _cast(call: Call) -> Any:
         return call.inputs[0]
     x = call.tensor()
     if call.kind == "Cast":
-        dtype = dtype_of(call.get("to"))
+        dtype = helper.tensor_dtype_to_np_dtype(call.get("to"))
     else:
         dtype = getattr(call.tensor(1), "dtype", call.tape.precision.dtype)
     if not isinstance(x, Variable):

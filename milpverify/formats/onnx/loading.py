@@ -8,16 +8,17 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+from onnx import helper
 
 from milpverify.errors import InputError
 from milpverify.formats.onnx.agreement import check_agreement
 from milpverify.formats.onnx.batches import first_item
 from milpverify.formats.onnx.files import read_model
 from milpverify.formats.onnx.limits import Refusal, check_shape
-from milpverify.formats.onnx.outputs import Choice, Scores, choose, expose, to_trace
-from milpverify.formats.onnx.protos import FLOAT_TYPES, dtype_of, pb
+from milpverify.formats.onnx.outputs import Choice, ChosenOutputs, choose, expose, to_trace
+from milpverify.formats.onnx.protos import FLOAT_TYPES, pb
 from milpverify.formats.onnx.tape import Tape
-from milpverify.formats.onnx.tracing import Tracer
+from milpverify.formats.onnx.tracing import Interpreter
 from milpverify.formats.onnx.versions import stamp_for_runtime
 from milpverify.network.execution import RoundedGraph
 from milpverify.network.graph import Graph
@@ -63,9 +64,8 @@ def _feeds(graph: pb.GraphProto) -> tuple[Feed, ...]:
 def _feed(value: pb.ValueInfoProto) -> Feed:
     tensor = value.type.tensor_type
     if tensor.elem_type not in FLOAT_TYPES:
-        kind = {number: word.lower() for word, number in pb.TensorProto.DataType.items()}.get(
-            tensor.elem_type
-        )
+        kinds = {number: word.lower() for word, number in pb.TensorProto.DataType.items()}
+        kind = kinds.get(tensor.elem_type)
         raise Refusal(f"its input {value.name!r} is of type {kind}, and must be float16, float32 or float64")
     if not tensor.HasField("shape"):
         raise Refusal(f"its input {value.name!r} has no shape: export it with one")
@@ -74,7 +74,7 @@ def _feed(value: pb.ValueInfoProto) -> Feed:
         if axis and dim.dim_value <= 0 and "batch" not in dim.dim_param.lower() and dim.dim_param != "N":
             raise Refusal(f"axis {axis} of its input {value.name!r} has no fixed size: export it with one")
     shape = check_shape(max(dim.dim_value, 1) for dim in dims)
-    return Feed(value.name, shape, dtype_of(tensor.elem_type))
+    return Feed(value.name, shape, helper.tensor_dtype_to_np_dtype(tensor.elem_type))
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,8 @@ class _Loader:
                     return self._checked(tape, item, scores, batch)
         return self._checked(tape, tape.graph, scores, 1)
 
-    def _trace(self, batch: int, items: int = 1, notes_rounding: bool = False) -> tuple[Tape, Scores]:
-        """Trace the model with the first axis of each input divided by `batch`, which leaves `items`."""
+    def _trace(self, batch: int, items: int = 1, notes_rounding: bool = False) -> tuple[Tape, ChosenOutputs]:
+        """Trace the model with the first axis of each input divided by `batch`. `items` is its new length."""
         sizes = [prod(feed.shape) // batch for feed in self.feeds]
         tape, inputs = Tape(sum(sizes), batch, notes_rounding), {}
         for feed, size, stop in zip(self.feeds, sizes, np.cumsum(sizes), strict=True):
@@ -114,7 +114,7 @@ class _Loader:
             inputs[feed.name] = tape.input.moved(itemgetter(slice(stop - size, stop))).reshape(*shape)
             tape.computes_in(feed.dtype)
         names = to_trace(self.model, self.choice)
-        values = Tracer(self.model, tape).outputs(inputs, names)
+        values = Interpreter(self.model, tape).outputs(inputs, names)
         scores = choose(self.model, dict(zip(names, values, strict=True)), self.choice, items)
         if not all(value.scores.size for value in scores.tensors.values()):
             raise Refusal("its output is empty")
@@ -122,7 +122,7 @@ class _Loader:
         tape.graph.output = tape.node(scores.joined)
         return tape, scores
 
-    def _checked(self, tape: Tape, graph: Graph, scores: Scores, batch: int) -> Network:
+    def _checked(self, tape: Tape, graph: Graph, scores: ChosenOutputs, batch: int) -> Network:
         replayed = pb.ModelProto()
         replayed.CopyFrom(self.model)
         stamp_for_runtime(replayed)
@@ -136,9 +136,7 @@ class _Loader:
             graph=graph,
             tensors=scores.outputs(outputs),
             dtype=min((feed.dtype for feed in self.feeds), key=lambda dtype: dtype.itemsize),
-            input_shapes=tuple(
-                shape[1:] if len(shape) > 1 and shape[0] == batch else shape for shape in shapes
-            ),
+            input_shapes=tuple(dims[1:] if len(dims) > 1 and dims[0] == batch else dims for dims in shapes),
             class_names=scores.names,
             onnx=replayed.SerializeToString(),
             output_name=output_name,
@@ -151,7 +149,7 @@ class _Loader:
         check_agreement(network, scores.label)
         return network
 
-    def _rounding(self, plain: Tape, scores: Scores, batch: int, outputs: int) -> RoundedGraph:
+    def _rounding(self, plain: Tape, scores: ChosenOutputs, batch: int, outputs: int) -> RoundedGraph:
         """Trace the model again as `plain` did, but with every result that it rounds as a node."""
         items = batch // plain.batch
         sizes = [prod(feed.shape) // batch for feed in self.feeds]

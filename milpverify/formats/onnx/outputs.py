@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,8 @@ from milpverify.formats.onnx.tape import Variable, concatenate, lift
 from milpverify.formats.onnx.tracing import NodeRefusal, needed
 from milpverify.network.model import Label, Output
 
-# What these give is a hidden layer's features, if the model goes on to compute another output from it.
+# An output that ends in one of these operators, perhaps pooled, is a hidden layer's features if the model
+# goes on to compute another output from it.
 _RECTIFIERS = {"Relu", "LeakyRelu", "PRelu", "Clip", "MaxPool", "Tanh"}
 _POOLING = {"AveragePool", "Dropout", "Flatten", "GlobalAveragePool", "GlobalMaxPool", "Identity", "Reshape"}
 
@@ -26,7 +27,7 @@ class Choice(NamedTuple):
     every: bool = False
 
 
-class Scores(NamedTuple):
+class ChosenOutputs(NamedTuple):
     """The chosen tensors by name. `label` names the tensor of predicted labels if there is one.
 
     `others` are the names of all of the model's float outputs, chosen or not.
@@ -47,16 +48,12 @@ class Scores(NamedTuple):
         """Where each tensor lies among the `total` outputs of one item."""
         sizes = [value.scores.size for value in self.tensors.values()] if len(self.tensors) > 1 else [total]
         outputs = []
-        for (name, value), (start, stop) in zip(
-            self.tensors.items(), pairwise(accumulate(sizes, initial=0)), strict=True
-        ):
-            size = stop - start
+        for (name, value), size, stop in zip(self.tensors.items(), sizes, accumulate(sizes), strict=True):
             if value.classes and (value.classes != size or size == 1):
-                raise Refusal(
-                    f"its head chooses among {value.classes} of its {size} outputs, not among two or more"
-                )
+                chooses = f"its head chooses among {value.classes} of its {size} outputs"
+                raise Refusal(f"{chooses}, not among two or more")
             head = "sigmoid" if value.head == "sigmoid_pair" and size != 2 else value.head
-            outputs.append(Output(name, slice(start, stop), head))
+            outputs.append(Output(name, slice(stop - size, stop), head))
         return tuple(outputs)
 
 
@@ -68,7 +65,7 @@ def to_trace(model: pb.ModelProto, choice: Choice) -> list[str]:
     return [x.name for x in model.graph.output if choice.name in (None, x.name) or not _is_float(x)]
 
 
-def choose(model: pb.ModelProto, outputs: dict[str, Any], choice: Choice, batch: int) -> Scores:
+def choose(model: pb.ModelProto, outputs: dict[str, Any], choice: Choice, batch: int) -> ChosenOutputs:
     """The tensors that the choice means, given the value of each output that was traced."""
     numeric = {name: headed(x) for name, x in outputs.items() if isinstance(x, Variable | Headed)}
     labelled = {name: x for name, x in outputs.items() if isinstance(x, Labelled)}
@@ -95,19 +92,19 @@ def _is_float(output: pb.ValueInfoProto) -> bool:
     return output.type.tensor_type.elem_type in FLOAT_TYPES
 
 
-def _every(names: tuple[str, ...], outputs: dict[str, Any]) -> Scores:
+def _every(names: tuple[str, ...], outputs: dict[str, Any]) -> ChosenOutputs:
     tensors = {}
     for name in names:
         value = lift(outputs[name]) if isinstance(outputs[name], np.ndarray) else outputs[name]
         if not isinstance(value, Variable | Headed):
             raise Refusal(f"its output {name!r} is not piecewise linear: choose another with --output")
         tensors[name] = _paired(headed(value))
-    return Scores(tensors)
+    return ChosenOutputs(tensors)
 
 
 def _named(
     model: pb.ModelProto, name: str, numeric: dict[str, Headed], labelled: dict[str, Labelled]
-) -> Scores:
+) -> ChosenOutputs:
     """One output, with the class names of any label that is read off the same scores."""
     if name not in numeric and name not in labelled:
         raise Refusal(f"its output {name!r} is no piecewise-linear function of its input")
@@ -149,7 +146,9 @@ def _paired(value: Headed) -> Headed:
     return replace(value, head="sigmoid_pair") if value.head == "sigmoid" and is_pair(value.scores) else value
 
 
-def _under_labels(model: pb.ModelProto, numeric: dict[str, Headed], labelled: dict[str, Labelled]) -> Scores:
+def _under_labels(
+    model: pb.ModelProto, numeric: dict[str, Headed], labelled: dict[str, Labelled]
+) -> ChosenOutputs:
     tensors = {output.name for output in model.graph.output if not output.type.HasField("sequence_type")}
     label = next((name for name in labelled if name in tensors), "")
     first = labelled[label] if label else next(iter(labelled.values()))
@@ -162,20 +161,18 @@ def _under_labels(model: pb.ModelProto, numeric: dict[str, Headed], labelled: di
     if len(set(names)) < len(names):
         raise Refusal("two of its classes have the same label")
     value = replace(_paired(value), classes=value.classes or len(names))
-    return Scores({tensor: value}, () if names == tuple(range(len(names))) else names, label)
+    return ChosenOutputs({tensor: value}, () if names == tuple(range(len(names))) else names, label)
 
 
-def expose(model: pb.ModelProto, scores: Scores, batch: int) -> str:
+def expose(model: pb.ModelProto, scores: ChosenOutputs, batch: int) -> str:
     """Cut the model down to one output of scores, and that of labels. Return the name of the first."""
     graph, (name, *others) = model.graph, scores.tensors
     if others:
         name = "+".join(scores.tensors)
         flat = [f"{name}:{k}" for k in range(len(scores.tensors))]
         for source, target in zip(scores.tensors, flat, strict=True):
-            node = graph.node.add(op_type="Flatten", input=[source], output=[target])
-            node.attribute.add(name="axis", type=pb.AttributeProto.INT, i=int(batch > 1))
-        node = graph.node.add(op_type="Concat", input=flat, output=[name])
-        node.attribute.add(name="axis", type=pb.AttributeProto.INT, i=1)
+            graph.node.append(pb.helper.make_node("Flatten", [source], [target], axis=int(batch > 1)))
+        graph.node.append(pb.helper.make_node("Concat", flat, [name], axis=1))
     wanted = [name, scores.label] if scores.label else [name]
     if wanted != [output.name for output in graph.output]:
         # What is left out may be something that onnxruntime cannot run, such as a ZipMap of float64.

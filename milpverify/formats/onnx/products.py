@@ -1,6 +1,5 @@
 """Matrix products with a constant, and reductions along axes."""
 
-from collections import Counter
 from math import prod
 from string import ascii_letters
 from typing import Any
@@ -71,10 +70,8 @@ def _contract(tape: Tape, equation: str, operands: list[Tensor]) -> Variable:
             x, windows = operand, operand.positions[index]
         else:
             weights = weights * operand[index]
-    windows, weights = (
-        np.broadcast_to(a, shape).reshape(*shape[: len(result)], -1) for a in (windows, weights)
-    )
-    return tape.weighted(x, windows, weights)
+    rows = *shape[: len(result)], -1  # The letters that are summed over become one last axis.
+    return tape.weighted(x, *(np.broadcast_to(part, shape).reshape(rows) for part in (windows, weights)))
 
 
 def _subscripts(equation: str, operands: list[Tensor]) -> tuple[list[str], str]:
@@ -85,12 +82,8 @@ def _subscripts(equation: str, operands: list[Tensor]) -> tuple[list[str], str]:
     ranks = [x.ndim - len(term) + 3 if "..." in term else 0 for term, x in zip(terms, operands, strict=True)]
     shared = spare[: max(ranks)]
     if not arrow:
-        result = "..." + "".join(
-            sorted(c for c, count in Counter(left).items() if count == 1 and c.isalpha())
-        )
-    terms = [
-        term.replace("...", shared[len(shared) - rank :]) for term, rank in zip(terms, ranks, strict=True)
-    ]
+        result = "..." + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+    terms = [term.replace("...", shared[len(shared) - n :]) for term, n in zip(terms, ranks, strict=True)]
     return terms, result.replace("...", shared)
 
 

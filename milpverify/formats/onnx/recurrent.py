@@ -56,7 +56,5 @@ def _rnn(call: Call) -> tuple[Any, Any]:
             outputs[t] = new.scaled(running.astype(float))
         sequences.append(stack([outputs[t] for t in range(steps)], 0))
         finals.append(state)
-    y = stack(sequences, 1)
-    return (y.moved(lambda part: part.transpose(2, 0, 1, 3)) if call.get("layout") else y), stack(
-        finals, 0
-    ).moved(swap)
+    y, last = stack(sequences, 1), stack(finals, 0).moved(swap)
+    return (y.moved(lambda part: part.transpose(2, 0, 1, 3)) if call.get("layout") else y), last

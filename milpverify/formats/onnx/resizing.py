@@ -37,9 +37,8 @@ def _resize(call: Call) -> Variable:
         if cropping:
             outside = outside | ((at < 0) | (at > length - 1)).reshape(-1, *[1] * (x.ndim - 1 - axis))
         if call.get("mode", "nearest") == "nearest":
-            rounding = (
-                ("floor" if scale >= 1 else "ceil") if old else call.get("nearest_mode", "round_prefer_floor")
-            )
+            fixed = "floor" if scale >= 1 else "ceil"  # Older opsets offer no choice.
+            rounding = fixed if old else call.get("nearest_mode", "round_prefer_floor")
             # Runtimes find coordinates in float32, which decides ties.
             x = take(x, _ROUNDINGS[rounding](at.astype(np.float32)).clip(0, length - 1).astype(int), axis)
         else:
@@ -83,7 +82,8 @@ def _interpolate(call: Call, x: Variable, axis: int, at: Floats, scale: float) -
     check_shape([x.size // length, len(at), 2 * reach])
     taps = np.floor(at).astype(int)[:, None] + np.arange(1 - reach, reach + 1)
     d = np.abs(taps - at[:, None]) * squeeze
-    if cubic:  # Keys's kernel
+    if cubic:
+        # Keys's kernel: (a + 2) d^3 - (a + 3) d^2 + 1 up to d = 1, then a (d - 1) (d - 2)^2 up to d = 2.
         a = call.get("cubic_coeff_a", -0.75)
         weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) ** 2 * (d < 2))
     else:

@@ -74,7 +74,9 @@ def needed(nodes: Sequence[pb.NodeProto], outputs: Iterable[str]) -> list[pb.Nod
         raise Refusal("its nodes form a cycle") from None
 
 
-class Tracer:
+class Interpreter:
+    """Runs a model on the symbolic tensors of a tape, which records the graph that it computes."""
+
     def __init__(self, model: pb.ModelProto, tape: Tape) -> None:
         self.model, self.tape = model, tape
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
@@ -101,7 +103,7 @@ class Tracer:
     ) -> list[Any]:
         check(scope.depth, MAX_NESTING, "levels of nested functions, branches and loops")
         check(len(nodes), MAX_NODES, "operators")
-        self._count(None)
+        self._count(())
         for node in needed(nodes, outputs):
             label = node.name or next(filter(None, node.output)), node.op_type
             try:
@@ -120,10 +122,10 @@ class Tracer:
             values.update({name: _Missing(label) for name in node.output[len(results) :]})
         return [_look_up(values, name) for name in outputs]
 
-    def _count(self, results: tuple[Any, ...] | None) -> None:
+    def _count(self, results: tuple[Any, ...]) -> None:
         self.nodes += 1
         check(self.nodes, MAX_NODES, "operators")
-        self.values += sum(x.size for x in results or () if isinstance(x, Variable | np.ndarray))
+        self.values += sum(x.size for x in results if isinstance(x, Variable | np.ndarray))
         check(self.values, MAX_VALUES, "computed values")
 
     def _node(self, node: pb.NodeProto, label: tuple[str, str], values: Values, scope: _Scope) -> Any:
@@ -131,9 +133,7 @@ class Tracer:
         if scope.depth or node.domain == "ai.onnx":
             node = _resolved(node, scope)
         if function := self.functions.get((node.domain, node.op_type, node.overload)):
-            arguments = {
-                attribute.name: attribute for attribute in (*function.attribute_proto, *node.attribute)
-            }
+            arguments = {each.name: each for each in (*function.attribute_proto, *node.attribute)}
             inner = _Scope(scope.opsets | _opsets(function.opset_import), arguments, scope.depth + 1)
             bound = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
             return tuple(self._run(function.node, function.output, bound, inner))
@@ -149,9 +149,8 @@ class Tracer:
         constant = all(value is None or isinstance(value, np.ndarray) for value in inputs)
         if known and (known.folds or not constant):
             result = known.handler(call)
-            return (
-                result if call.kind in EXACT or not isinstance(result, Variable) else self.tape.round(result)
-            )
+            is_rounded = isinstance(result, Variable) and call.kind not in EXACT
+            return self.tape.round(result) if is_rounded else result
         if constant and node.domain in ("", ML):
             return evaluate(call, inputs)
         raise Refusal("it is not supported; only piecewise-linear operators are")
@@ -161,17 +160,12 @@ class Tracer:
         return self._graph(graph, ChainMap(bound, values), scope)
 
     def _branch(self, call: Call, values: Values, scope: _Scope) -> list[Any]:
-        return self._body(
-            call.get("then_branch" if _decided(call.inputs[0]) else "else_branch"), [], values, scope
-        )
+        taken = "then_branch" if _decided(call.inputs[0]) else "else_branch"
+        return self._body(call.get(taken), [], values, scope)
 
     def _loop(self, call: Call, values: Values, scope: _Scope) -> list[Any]:
-        state, trips, going, collected = (
-            call.inputs[2:],
-            call.constant(0, np.inf).item(),
-            call.constant(1, True),
-            [],
-        )
+        trips, going = call.constant(0, np.inf).item(), call.constant(1, True)
+        state, collected = call.inputs[2:], []
         for trip in count():
             if trip >= trips or not _decided(going):
                 break
@@ -183,9 +177,7 @@ class Tracer:
 
     def _scan(self, call: Call, values: Values, scope: _Scope) -> list[Any]:
         def settings(side: str, size: int) -> Iterable[tuple[int, int]]:
-            axes, backward = (
-                call.get(f"scan_{side}_{what}") or [0] * size for what in ("axes", "directions")
-            )
+            axes, backward = (call.get(f"scan_{side}_{of}") or [0] * size for of in ("axes", "directions"))
             return zip(axes, (-1 if flag else 1 for flag in backward), strict=True)
 
         tensors, scanned = call.tensors(), call.get("num_scan_inputs")

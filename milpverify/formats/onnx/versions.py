@@ -3,6 +3,8 @@
 from contextlib import suppress
 from functools import cache
 
+from onnx import parser
+
 from milpverify.formats.onnx.protos import pb
 from milpverify.witness.runtime import open_session
 
@@ -12,6 +14,8 @@ OPSET = 21
 
 # A stamp further ahead than this is damage, and is left for onnxruntime to refuse.
 _FURTHEST_OPSET = 64
+
+_PROBE = f'<ir_version: {IR_VERSION}, opset_import: ["": 1]> probe (float x) => (float y) {{ y = Relu(x) }}'
 
 
 def stamp_for_runtime(model: pb.ModelProto) -> None:
@@ -28,13 +32,9 @@ def stamp_for_runtime(model: pb.ModelProto) -> None:
 
 @cache
 def _newest_up_to(wanted: int) -> int:
-    probe = pb.ModelProto(ir_version=IR_VERSION)
-    probe.graph.input.add(name="x").type.tensor_type.elem_type = pb.TensorProto.FLOAT
-    probe.graph.node.add(op_type="Relu", input=["x"], output=["y"])
-    probe.graph.output.add(name="y")
-    entry = probe.opset_import.add()
+    probe = parser.parse_model(_PROBE)
     for version in range(wanted, OPSET, -1):
-        entry.version = version
+        probe.opset_import[0].version = version
         with suppress(Exception):  # onnxruntime's exceptions share no narrower base.
             open_session(probe.SerializeToString())
             return version

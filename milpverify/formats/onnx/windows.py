@@ -33,9 +33,8 @@ def _axes(call: Call, lengths: Sequence[int], kernel: Sequence[int]) -> list[_Ax
     pads = pads or [0] * 2 * rank
     if min(*kernel, *strides, *dilations) < 1:
         raise Refusal("its kernel, strides and dilations must be positive")
-    return [
-        _Axis(*row) for row in zip(lengths, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
-    ]
+    rows = zip(lengths, kernel, strides, dilations, pads[:rank], pads[rank:], strict=True)
+    return [_Axis(*row) for row in rows]
 
 
 def _shared(call: Call, axis: _Axis, padding: int) -> _Axis:
@@ -57,9 +56,9 @@ def _slide(call: Call, axis: _Axis) -> tuple[_Axis, Ints]:
     if count < 1:
         raise Refusal("its kernel is larger than its input")
     check_shape([count, axis.kernel])
-    return axis, np.arange(count)[:, None] * axis.stride + np.arange(
-        axis.kernel
-    ) * axis.dilation - axis.before
+    # coordinate = window * stride + tap * dilation - before
+    starts = np.arange(count) * axis.stride - axis.before
+    return axis, starts[:, None] + np.arange(axis.kernel) * axis.dilation
 
 
 def _spread(axis: _Axis, count: int) -> Ints:
@@ -140,9 +139,8 @@ def _fold_blocks(call: Call) -> Variable:
 @operator("MaxPool", "AveragePool", "LpPool")
 def _pool(call: Call) -> Variable:
     x = call.variable()
-    axes, coordinates = zip(
-        *(_slide(call, axis) for axis in _axes(call, x.shape[2:], call.get("kernel_shape"))), strict=True
-    )
+    slides = [_slide(call, axis) for axis in _axes(call, x.shape[2:], call.get("kernel_shape"))]
+    axes, coordinates = zip(*slides, strict=True)
     taps = _taps(x.shape[2:], coordinates)
     windows = _per_channel(x, taps)
     if call.kind == "MaxPool":

@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
+from milpverify.formats.text import note
 
 
 def is_array_file(path: str | Path) -> bool:
@@ -20,7 +22,7 @@ def is_array_file(path: str | Path) -> bool:
 def read_array(path: str | Path, *names: str, required: bool = True) -> NDArray[Any] | None:
     """The array with the first name, or else the only one with any of them, in any letter case.
 
-    If one is required, a lone array serves.
+    If one is required, a lone array serves whatever its name. Only labels are optional.
     """
     try:
         with open(path, "rb") as file:
@@ -29,36 +31,24 @@ def read_array(path: str | Path, *names: str, required: bool = True) -> NDArray[
                 return content if required else None
             found = [entry for entry in content.files if entry.lower() in map(str.lower, names)]
             found = [entry for entry in found if entry in names[:1]] or found
-            if not found and required and len(content.files) == 1:
-                found = content.files
-            if len(found) == 1 or not (found or required):
-                return np.asarray(content[found[0]]) if found else None
+            held = [entry for entry in content.files if entry != "files"]  # as `contours` writes
+            if len(found) == 1 or (required and len(content.files) == 1):
+                return np.asarray(content[(found or content.files)[0]])
     except (OSError, ValueError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-        if "pickle" in cause:
-            cause = (
-                "it is not a plain NumPy array of numbers or strings, and pickled objects are never loaded"
-            )
+        cause = "it is no plain array, and pickled objects are never loaded" if "pickle" in cause else cause
         raise InputError(f"{path}: cannot read it: {cause}") from None
     if found:
         raise InputError(f"{path}: either {found[0]!r} or {found[1]!r} may be meant; name one {names[0]!r}")
-    raise InputError(f"{path}: no array is named {names[0]}; it holds {content.files[:10]}")
-
-
-def array_names(path: str | Path) -> list[str]:
-    """The names in an .npz that has already been read. An .npy has none."""
-    content = np.load(path, allow_pickle=False, mmap_mode="r")
-    if isinstance(content, np.ndarray):
-        return []
-    with content:
-        return list(content.files)
+    if required:
+        raise InputError(f"{path}: no array is named {names[0]}; it holds {content.files[:10]}")
+    if len(held) > 1:
+        note(f"{path}: none of its arrays {held[:10]} is named {names[0]}, so it is read without labels")
+    return None
 
 
 def as_floats(values: ArrayLike | None, name: str) -> Floats:
-    try:
-        array = np.asarray(values)
-        if array.dtype.kind in "biufO":
+    with suppress(TypeError, ValueError):
+        if (array := np.asarray(values)).dtype.kind in "biufO":
             return array.astype(np.float64)
-    except (TypeError, ValueError):
-        pass
     raise InputError(f"{name}: expected real numbers, in rows of equal length")

@@ -1,78 +1,69 @@
 """A table of numbers, told apart from the titles and the header above it."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
-from pathlib import Path
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
-from milpverify.formats.tables.names import note
-from milpverify.formats.tables.rows import DecimalMarks, Row, key, number, read_rows
+from milpverify.formats.tables.names import INDEX_NAMES, LABEL_NAMES, key, plain
+from milpverify.formats.tables.rows import TextRow, check_decimal_marks, number
+from milpverify.formats.text import note
 
-LABEL_NAMES = ("label", "labels", "truelabel", "class", "target", "groundtruth")
-INDEX_NAMES = ("index", "unnamed0", "unnamed01")
 _NUMERAL = re.compile(r"\W*\d[\d\W]*")
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """`values` is NaN where a cell is empty or is no number; `texts[column][row]` holds the latter.
+    """`values` is NaN where a cell holds no number, and `texts[row, column]` is then what it does hold.
 
-    `header` is empty if there is none, and otherwise has a name for each column. A DataFrame has no `lines`.
+    `header` is empty if there is none, and otherwise has an entry for each column. `lines` gives each
+    row's line if the table is a file, and `widths` its number of cells.
     """
 
     name: str
     header: list[str]
     values: Floats
-    texts: dict[int, dict[int, str]]
-    lines: list[int]
-    widths: list[int]
+    texts: dict[tuple[int, int], str]
+    lines: Sequence[int] = ()
+    widths: Sequence[int] = ()
 
     def place(self, row: int) -> str:
         return f"{self.name}: row {row}" + (f" (line {self.lines[row]})" if self.lines else "")
 
-    def title(self, column: int) -> str:
-        named = self.header and self.header[column]
-        return f"column {self.header[column]!r}" if named else f"column {column + 1}"
+    def heading(self, column: int) -> str:
+        return self.header[column] if self.header else ""
 
-    def cell(self, row: int, column: int) -> str:
-        value = float(self.values[row, column])
-        spelled = "" if value != value else repr(value).removesuffix(".0")
-        return self.texts.get(column, {}).get(row, spelled)
+    def title(self, column: int) -> str:
+        return f"column {self.heading(column) or column + 1!r}"
 
     def cells(self, column: int) -> list[str]:
-        return [self.cell(row, column) for row in range(len(self.values))]
+        spelled = (repr(x).removesuffix(".0") if x == x else "" for x in self.values[:, column].tolist())
+        return [cell or self.texts.get((row, column), "") for row, cell in enumerate(spelled)]
 
     def is_text(self, column: int) -> bool:
-        """Whether a column holds words and no number."""
-        words = self.texts.get(column, {}).values()
-        return bool(np.isnan(self.values[:, column]).all()) and any(number(word) is None for word in words)
+        """Whether a column holds no number at all. An empty column counts as text."""
+        return bool(np.isnan(self.values[:, column]).all())
 
     def counts_rows(self, column: int) -> bool:
         values = self.values[:, column]
-        return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+        return len(values) > 1 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
     def numbers(self, columns: Sequence[int], infinite: bool = False) -> Floats:
+        """The values of these columns. The first cell that is no number is refused."""
         values = self.values[:, columns]
-        bad = np.isnan(values) if infinite else ~np.isfinite(values)
-        if bad.any():
-            row, place = divmod(int(bad.argmax()), len(columns))
-            column = columns[place]
-            if column >= self.widths[row]:
-                counts = f"{sum(c < self.widths[row] for c in columns)} values, not {len(columns)}"
-                raise InputError(f"{self.place(row)} has {counts}")
-            cell = self.cell(row, column)[:40]
+        if (bad := np.isnan(values) if infinite else ~np.isfinite(values)).any():
+            row, at = divmod(int(bad.argmax()), len(columns))
+            cell = self.cells(columns[at])[row][:40]
             cause = f"{cell!r} is not a finite number" if cell else "the cell is empty"
             cause += "; write it without a unit or marks between thousands" if _NUMERAL.match(cell) else ""
-            raise InputError(f"{self.place(row)}, {self.title(column)}: {cause}")
+            raise InputError(f"{self.place(row)}, {self.title(columns[at])}: {cause}")
         return values
 
 
@@ -87,125 +78,100 @@ def is_series(data: object) -> bool:
 def frame_grid(data: Any, name: str, indexed: bool = False) -> Grid:
     """A DataFrame, or a Series as one column. With `indexed`, its index is an unnamed first column."""
     frame = data.to_frame("value") if is_series(data) else data
-    header = [""] * indexed + [str(title).strip() for title in frame.columns]
-    columns = [frame.index] * indexed + [column for _, column in frame.items()]
-    values = np.full((len(frame), len(columns)), np.nan)
-    if not values.size:
+    if not frame.size:
         raise InputError(f"{name}: there are no numbers in it")
-    texts: dict[int, dict[int, str]] = defaultdict(dict)
-    for at, column in enumerate(columns):
+    header = [""] * indexed + [str(title).strip() for title in frame.columns]
+    values, texts = np.full((len(frame), len(header)), np.nan), {}
+    for at, column in enumerate([frame.index] * indexed + [column for _, column in frame.items()]):
         if column.dtype.kind in "biuf":
             values[:, at] = column.to_numpy(float, na_value=np.nan)
             continue
         for row, item in enumerate(column.tolist()):
-            cell = str(item).strip()
+            texts[row, at] = cell = str(item).strip()
             # In a DataFrame's text, nothing shows whether a comma marks decimals or thousands.
-            value = None if "," in cell else _value(cell)
-            if value is not None and value == value:
-                values[row, at] = value
-            elif cell:
-                texts[at][row] = cell
-    return Grid(name, header, values, dict(texts), [], [len(columns)] * len(frame))
+            values[row, at] = None if "," in cell else _value(cell)
+    return Grid(name, header, values, texts, widths=[len(header)] * len(frame))
 
 
-def read_grid(path: str | Path, size: int, counted: bool = True) -> Grid:
-    """Read a table that should have `size` numbers in a row, beside any labels or index.
+def text_grid(rows: Iterator[TextRow], name: str, size: int, numbered: bool = True) -> Grid:
+    """A file's table, which should have `size` numbers in a row beside any labels or index.
 
-    With `counted`, a first row that is just 0, 1, 2, ... may be a header.
+    With `numbered`, a first row that is just 0, 1, 2, ... may be a header.
     """
-    header, rows = _find_header(read_rows(path), size, str(path), counted)
-    parsed, lines = [], []
-    texts: dict[int, dict[int, str]] = defaultdict(dict)
-    marks = DecimalMarks(path)
-    for index, row in enumerate(rows):
-        parsed.append(_parse(row, index, texts))
-        marks.note(row.line, row.cells)
-        lines.append(row.line)
-    marks.check()
-    widths = [len(row) for row in parsed]
+    header, rows = _find_header(rows, name, size, numbered)
+    parsed, lines, texts = [], [], {}
+    for row, (line, cells, _) in enumerate(check_decimal_marks(name, rows)):
+        parsed.append(_values(cells))
+        lines.append(line)
+        texts.update({(row, at): cells[at] for at in np.flatnonzero(np.isnan(parsed[-1])).tolist()})
+    widths = list(map(len, parsed))
     values = np.full((len(parsed), max(*widths, len(header))), np.nan)
     for target, found in zip(values, parsed, strict=True):
         target[: len(found)] = found
-    header = header + [""] * (values.shape[1] - len(header)) if header else []
-    return Grid(str(path), header, values, dict(texts), lines, widths)
+    header += [""] * (values.shape[1] - len(header)) if header else []
+    return Grid(name, header, values, texts, lines, widths)
 
 
 def _value(cell: str) -> float | None:
-    value = number(cell)
-    return _TRUTH.get(cell.casefold()) if value is None else value
+    return _TRUTH.get(cell.casefold()) if (value := number(cell)) is None else value
 
 
-def _parse(row: Row, index: int, texts: dict[int, dict[int, str]]) -> Floats:
-    """One row's values. The cells that are no number go to `texts`."""
-    joined = " ".join(row.cells)
-    if "_" not in joined and "n" not in joined.lower():
+def _values(cells: list[str]) -> Floats:
+    """One row's values, with NaN for text. NumPy converts a row of plain numbers much faster."""
+    if "_" not in (joined := "".join(cells)):
         with suppress(ValueError):
-            return np.array(
-                [cell.replace(",", ".") for cell in row.cells] if "," in joined else row.cells, float
-            )
-    found = list(map(_value, row.cells))
-    for column, (cell, value) in enumerate(zip(row.cells, found, strict=True)):
-        if cell and (value is None or value != value):
-            texts[column][index] = cell
-    return np.array(found, float)
+            return np.array([cell.replace(",", ".") for cell in cells] if "," in joined else cells, float)
+    return np.array(list(map(_value, cells)), float)
 
 
-def _find_header(rows: Iterator[Row], size: int, name: str, counted: bool) -> tuple[list[str], Iterator[Row]]:
-    """The header is the fullest row above the data, if it is wide enough to name the columns."""
-    above: list[Row] = []
+def _find_header(
+    rows: Iterator[TextRow], name: str, size: int, numbered: bool
+) -> tuple[list[str], Iterator[TextRow]]:
+    """The header and the rows of data. The header is the fullest row above them, if it is wide enough."""
+    above: list[TextRow] = []
     for first in rows:
         if not first.comment and _is_data(first.cells, size):
             break
         above.append(first)
     else:
         raise InputError(f"{name}: there is no row of numbers in it")
-    width = len(first.cells)
+    width, data = len(first.cells), [first, *islice(rows, 1)]
     least = max(min(size, 2), width / 2)
-    names = [row for row in above if (len(row.cells) == width if row.comment else len(row.cells) >= least)]
-    second = next(rows, None)
-    data = [first] if second is None else [first, second]
-    if not names and second and _numbers_the_columns(first, second, name, counted):
-        return first.cells, chain([second], rows)
-    if not names:
-        return [], chain(data, rows)
-    header = max(names, key=lambda row: (not row.comment, len(row.cells), len(set(row.cells) - {""})))
-    if len(header.cells) == 1:  # A single word under a title.
-        header = names[-1]
-    for row in above[above.index(header) + 1 :]:
-        if any(_value(cell) is not None for cell in row.cells if cell != "-") and not row.comment:
-            raise InputError(
-                f"{name}: line {row.line} is under the header, but is no row of numbers; correct it"
-            )
-        if any(map(str.isalnum, "".join(row.cells))) and not row.comment:
-            note(f"{name}: line {row.line} has no number, and is taken for a part of the header")
+    wide = [row for row in above if (len(row.cells) == width if row.comment else len(row.cells) >= least)]
+    if not wide:
+        headed = len(data) == 2 and _is_header_of_numbers(first, data[1], name, numbered)
+        return first.cells if headed else [], chain(data[headed:], rows)
+    header = max(wide, key=lambda row: (not row.comment, len(row.cells), len(set(row.cells) - {""})))
+    header = wide[-1] if len(header.cells) == 1 else header  # A single heading stands under any title.
+    for line, cells, _ in (row for row in above[above.index(header) + 1 :] if not row.comment):
+        if any(_value(cell) is not None for cell in cells if cell != "-"):
+            raise InputError(f"{name}: line {line} is under the header, but is no row of numbers; correct it")
+        if any(map(plain, cells)):
+            note(f"{name}: line {line} has no number, and is taken for a part of the header")
     return header.cells, chain(data, rows)
 
 
 def _is_data(cells: list[str], size: int) -> bool:
-    """A faulty first row must count as data, so that it is reported and not skipped as a title."""
+    """Whether half of the cells, or `size` of them, look like numbers.
+
+    A faulty first row must count as data, so that it is reported and not skipped as a title.
+    """
     filled = [cell for cell in cells if cell]
-    numbers = sum(
-        _value(cell) is not None or bool(_NUMERAL.fullmatch(cell)) for cell in filled if cell != "-"
-    )
-    if numbers == 1 and len(filled) < size and _value(filled[0]) is None:
-        return False
-    return numbers >= min(size, len(filled) / 2) and numbers > 0
+    numbers = sum(1 for c in filled if c != "-" and (_value(c) is not None or _NUMERAL.fullmatch(c)))
+    is_title = numbers == 1 and len(filled) < size and _value(filled[0]) is None  # such as `Run,3`
+    return numbers >= min(size, len(filled) / 2) and numbers > 0 and not is_title
 
 
-def _numbers_the_columns(first: Row, second: Row, name: str, counted: bool) -> bool:
-    """pandas heads unnamed columns 0, 1, 2 and so on, which may also be a row of data."""
+def _is_header_of_numbers(first: TextRow, second: TextRow, name: str, numbered: bool) -> bool:
+    """Whether the first row of numbers heads the columns, as wavelengths do, or the 0, 1, 2 of pandas."""
     cells = [cell for cell in first.cells if cell and key(cell) not in (*LABEL_NAMES, *INDEX_NAMES, "y")]
     if cells != [str(index) for index in range(len(cells))]:
-        # Columns may be headed by other numbers, such as wavelengths, which only a title beside them shows.
-        titles = {"label", "id", "file", "name", *INDEX_NAMES} & set(map(key, first.cells))
-        return bool(titles) and counted and len(cells) > 2
-    if len(cells) < len(first.cells):
-        return True
-    if len(cells) == 1 or not counted:
-        return False
+        titled = not {"label", "id", "file", "name", *INDEX_NAMES}.isdisjoint(map(key, first.cells))
+        return titled and numbered and len(cells) > 2
+    if len(cells) < len(first.cells) or len(cells) == 1 or not numbered:
+        return len(cells) < len(first.cells)
+    # A long count is no sample. Among whole numbers, a short one is more likely to be.
     if len(cells) < (8 if all(cell.lstrip("-").isdigit() for cell in second.cells) else 4):
-        raise InputError(
-            f"{name}: line {first.line} ({', '.join(cells)}) may be a header or data; "
-            "give the columns names, or write 0.0 for 0 if it is data"
-        )
+        fix = "give the columns names, or write 0.0 for 0 if it is data"
+        raise InputError(f"{name}: line {first.line} ({', '.join(cells)}) may be a header or data; {fix}")
     return True

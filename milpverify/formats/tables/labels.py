@@ -1,23 +1,25 @@
 """Labels that come apart from their samples, and the classes that labels mean."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from milpverify.errors import InputError
 from milpverify.formats.tables.arrays import is_array_file, read_array
-from milpverify.formats.tables.columns import is_class, label_column
-from milpverify.formats.tables.grid import LABEL_NAMES, is_frame, is_series
-from milpverify.formats.tables.rows import key, number, read_rows
-from milpverify.network.heads import class_index, class_labels
+from milpverify.formats.tables.columns import label_column
+from milpverify.formats.tables.grid import is_frame, is_series
+from milpverify.formats.tables.names import LABEL_NAMES
+from milpverify.formats.tables.rows import cells_of, number, read_rows
+from milpverify.network.heads import class_index, class_labels, is_class
 from milpverify.network.model import Label, Network
 
+Labels: TypeAlias = tuple[Label, ...] | None
 
-def read_labels(
-    source: Any, network: Network, count: int, name: str, ids: Sequence[list[str]] = ()
-) -> tuple[Label, ...] | None:
+
+def read_labels(source: Any, network: Network, count: int, name: str, *ids: list[str]) -> Labels:
     """A label for each of `count` samples. `ids` are the columns that tell those samples apart."""
     if source is None:
         return None
@@ -36,76 +38,54 @@ def read_labels(
             raise InputError(f"{name}: the labels are neither one per sample nor one-hot rows")
         titled = is_frame(source) and all(is_class(network, title) for title in source.columns)
         array = np.array(source.columns if titled else classes, object)[array.argmax(axis=1)]
-    if array.size != count:
-        raise InputError(f"{name}: there are {array.size} labels for {count} samples")
-    if array.squeeze().ndim > 1:
-        raise InputError(
-            f"{name}: the labels have the shape {array.shape}; give one for each of {count} rows"
-        )
-    cells = [
-        cell.decode(errors="replace") if isinstance(cell, bytes) else cell for cell in array.ravel().tolist()
-    ]
+    if array.size != count or array.squeeze().ndim > 1:
+        found = array.size if array.size != count else " x ".join(map(str, array.shape))
+        raise InputError(f"{name}: there are {found} labels for {count} samples")
+    cells = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in array.ravel().tolist()]
     return to_classes(cells, network, lambda row: f"{name}: row {row}")
 
 
-def to_classes(
-    cells: Sequence[Any], network: Network, place: Callable[[int], str]
-) -> tuple[Label, ...] | None:
-    classes = class_labels(network)
-    if len(classes) < 2:  # A regressor's targets play no part in any query.
-        return None
-    known: dict[Any, Label] = {}
-    for row, cell in enumerate(cells):
-        if cell not in known:
-            try:
-                known[cell] = classes[class_index(network, cell)]
-            except InputError as error:
-                cause = str(error) if cell != "" else "the label is missing"
-                if cell and number(str(cell)) is None and not any(isinstance(each, str) for each in classes):
-                    cause += (
-                        "; write each label as the index of its output, as `milpverify contours` does "
-                        "with --classes FIRST,SECOND,... in the order of the model's outputs"
-                    )
-                raise InputError(f"{place(row)}: {cause}") from None
-    return tuple(known[cell] for cell in cells)
+def to_classes(cells: Sequence[Any], network: Network, place: Callable[[int], str]) -> Labels:
+    """The model's own spelling of each label. A regressor's targets play no part in any query."""
+    classes, known = class_labels(network), {}
+    for cell in dict.fromkeys(cells if len(classes) > 1 else ()):
+        try:
+            known[cell] = classes[class_index(network, cell)]
+        except InputError as error:
+            cause = str(error) if cell != "" else "the label is missing"
+            if cell and number(str(cell)) is None and not any(isinstance(each, str) for each in classes):
+                cause += "; write its output's index, as `milpverify contours --classes A,B,...` does"
+            raise InputError(f"{place(cells.index(cell))}: {cause}") from None
+    return tuple(known[cell] for cell in cells) if len(classes) > 1 else None
 
 
 def _check_order(ours: Iterable[list[str]], theirs: Sequence[list[str]], name: str) -> None:
     """Labels are taken in order, so their ids must not be those of the samples in another one."""
-    for samples in ours:
-        for labels in theirs:
-            if samples != labels and len(set(samples)) == len(samples) and sorted(samples) == sorted(labels):
-                row = next(row for row, each in enumerate(samples) if each != labels[row])
-                raise InputError(
-                    f"{name}: label {row} is for {labels[row]!r}, but sample {row} is {samples[row]!r}; "
-                    "put the labels in the order of the samples"
-                )
+    for samples, labels in product(ours, theirs):
+        if samples != labels and len(set(samples)) == len(samples) and sorted(samples) == sorted(labels):
+            row = next(row for row, each in enumerate(samples) if each != labels[row])
+            cause = f"label {row} is for {labels[row]!r}, but sample {row} is {samples[row]!r}"
+            raise InputError(f"{name}: {cause}; put the labels in the order of the samples")
 
 
 def _label_file(path: str, network: Network, count: int) -> list[list[str]]:
     """The labels, and then the other columns. One line of labels, or one column, needs no header."""
-    rows = [row.cells for row in read_rows(path, spaces=False) if not row.comment]
+    rows = [row for row in read_rows(path, spaces=False) if not row.comment]
     if len(rows) == 1 and count > 1:
-        return [rows[0] if len(rows[0]) > 1 else rows[0][0].split()]
-    for top, header in enumerate(rows[:20]):
-        named = [
-            at for at, cell in enumerate(header) if key(cell) in LABEL_NAMES and not is_class(network, cell)
-        ]
-        if (column := label_column(header, named, path)) is not None:
-            columns = _columns(rows[top + 1 :], len(header))
-            return [columns.pop(column), *columns]
-    while len(rows) > count:  # Above the labels there may be words, or the ",0" of pandas.
-        if rows[0][0] and (is_class(network, rows[0][-1]) or number(rows[0][-1]) is not None):
-            break
-        rows.pop(0)
-    *others, labels = _columns(rows, max(map(len, rows), default=1))
-    if others:
-        counts = [number(cell) for cell in others[0]] in ([*range(len(rows))], [*range(1, len(rows) + 1)])
-        words = not any(number(cell) is not None or is_class(network, cell) for cell in others[0])
-        if len(others) > 1 or not (counts or words):
+        return [rows[0].cells if len(rows[0].cells) > 1 else rows[0].cells[0].split()]
+    for top, (_, header, _) in enumerate(rows[:20]):
+        headings = [at for at, cell in enumerate(header) if not is_class(network, cell)]
+        if (label := label_column(header, headings, path)) is not None:
+            return [cells_of(rows[top + 1 :], at) for at in (label, *set(range(len(header))) - {label})]
+    while len(rows) > count and not (rows[0].cells[0] and _may_be_label(rows[0].cells[-1], network)):
+        rows.pop(0)  # Above the labels there may be words, or the ",0" of pandas.
+    *others, labels = (cells_of(rows, at) for at in range(max((len(row.cells) for row in rows), default=1)))
+    for ids in others:
+        counts = list(map(number, ids)) in ([*range(len(rows))], [*range(1, len(rows) + 1)])
+        if len(others) > 1 or not counts and any(_may_be_label(cell, network) for cell in ids):
             raise InputError(f"{path}: it has several columns; head the one with the labels 'label'")
     return [labels, *others]
 
 
-def _columns(rows: list[list[str]], width: int) -> list[list[str]]:
-    return [[row[column] if column < len(row) else "" for row in rows] for column in range(width)]
+def _may_be_label(cell: str, network: Network) -> bool:
+    return number(cell) is not None or is_class(network, cell)

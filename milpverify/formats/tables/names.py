@@ -1,24 +1,19 @@
-"""Names of inputs: which of them mean the same, and which state a position."""
+"""Names of columns: which of them mean the same, and which state a position."""
 
-import logging
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from math import prod
 
-from milpverify.formats.tables.rows import key
 from milpverify.network.model import Network
 
-POSITION_WORDS = ("x", "input", "feature", "f", "pixel", "column", "col")
+LABEL_NAMES = ("label", "labels", "truelabel", "class", "target", "groundtruth", "digit")
+INDEX_NAMES = ("index", "unnamed0", "unnamed01")
+POSITION_WORDS = ("", "x", "input", "feature", "f", "pixel", "column", "col")
 """After one of these, a number is the input's position. After another word, such as `lag`, it need not be."""
 
 _NUMBERED = re.compile(r"(\D*?)[ _.\[]?(\d{1,9})\]?( *\(.*\))?")
-
-
-def note(message: str) -> None:
-    """Say how a file was read where it left something open. Unless logging is set up, this goes to stderr."""
-    logging.getLogger("milpverify").warning("note: %s", message)
 
 
 def input_names(network: Network) -> tuple[str, ...] | None:
@@ -32,8 +27,13 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def key(name: str) -> str:
+    """A name without its case, spaces, punctuation and unit: `Time-out (s)` is `timeout`."""
+    return plain(re.split(r"[(\[\uff08]", name)[0])
+
+
 def find_names(wanted: Sequence[str], given: Sequence[str]) -> dict[int, int]:
-    """For the position of each wanted name that is given exactly once, its position among the given.
+    """Map the position of each wanted name to its position among the given, if it is there exactly once.
 
     The exact spelling goes first. A unit in brackets may be left out on one side, but may not differ.
     """
@@ -53,24 +53,19 @@ def numbering(names: Sequence[str]) -> dict[str, list[int]]:
     """
     series: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for place, name in enumerate(names):
-        parts = _NUMBERED.fullmatch(name)
-        if not parts:
+        if not (parts := _NUMBERED.fullmatch(name)):
             return {}
         series[parts[1].casefold()].append((int(parts[2]), place))
     for members in series.values():
-        members.sort()
-        first = members[0][0]
-        if first > 1 or [number for number, _ in members] != list(range(first, first + len(members))):
+        if {number - rank for rank, (number, _) in enumerate(sorted(members))} not in ({0}, {1}):
             return {}
-    return {word: [place for _, place in members] for word, members in series.items()}
+    return {word: [place for _, place in sorted(members)] for word, members in series.items()}
 
 
-def positions(names: Sequence[str]) -> list[int] | None:
+def positions(names: Sequence[str]) -> list[int]:
     """Where the first input is, the second and so on, if the names are 0, 1, ... or x0, x1, ..."""
-    series = numbering(names)
-    if len(series) != 1 or not set(series) <= {"", *POSITION_WORDS}:
-        return None
-    return next(iter(series.values()))
+    found = (places for word, places in numbering(names).items() if word in POSITION_WORDS)
+    return next((places for places in found if len(places) == len(names)), [])
 
 
 def _spellings(names: Sequence[str], spell: Callable[[str], str], taken: set[int]) -> dict[str, list[int]]:

@@ -1,6 +1,6 @@
 """Samples and their labels, from a table, a NumPy file or an array, checked against the network."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 from math import prod
@@ -13,16 +13,18 @@ from numpy.typing import ArrayLike
 
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
-from milpverify.formats.tables.arrays import array_names, as_floats, is_array_file, read_array
-from milpverify.formats.tables.columns import choose_columns, is_class
-from milpverify.formats.tables.grid import LABEL_NAMES, Grid, frame_grid, is_frame, is_series, read_grid
+from milpverify.formats.tables.arrays import as_floats, is_array_file, read_array
+from milpverify.formats.tables.columns import choose_columns
+from milpverify.formats.tables.grid import Grid, frame_grid, is_frame, is_series, text_grid
 from milpverify.formats.tables.labels import read_labels, to_classes
-from milpverify.formats.tables.names import note
-from milpverify.formats.tables.rows import key
+from milpverify.formats.tables.names import LABEL_NAMES, key
+from milpverify.formats.tables.rows import read_rows
+from milpverify.formats.text import note
+from milpverify.network.heads import is_class
 from milpverify.network.model import Label, Network
 
 SMALLEST_SQUARE = 8
-"""From this side up, a square array of the size of a flat input is one image."""
+"""A square array with the size of a flat input is one image, if its side is at least this long."""
 
 _SUMMARIES = ("total", "totals", "sum", "mean", "average")
 
@@ -46,28 +48,21 @@ def read_samples(path: str | Path, network: Network, labels: str | Path | ArrayL
     """`labels`, a file or a sequence, takes the place of any labels that come with the samples."""
     if is_array_file(path):
         own = read_array(path, "y", *LABEL_NAMES, required=False) if labels is None else labels
-        samples = as_samples(read_array(path, "X"), network, own, str(path))
-        held = [name for name in array_names(path) if name != "files"]
-        if own is None and len(held) > 1:
-            note(f"{path}: none of its arrays {held[:10]} is named y, so the predictions serve as labels")
-        return samples
-    grid = read_grid(path, network.inputs)
-    last = len(grid.values) - 1
-    if key(grid.cell(last, 0)) in _SUMMARIES and not is_class(network, grid.cell(last, 0)):
-        raise InputError(f"{grid.place(last)} is a summary of the rows above it; delete it")
+        return as_samples(read_array(path, "X"), network, own, str(path))
+    grid = text_grid(read_rows(path), str(path), network.inputs)
+    if key(word := grid.cells(0)[-1]) in _SUMMARIES and not is_class(network, word):
+        raise InputError(f"{grid.place(len(grid.values) - 1)} is a summary of the rows above it; delete it")
     if grid.values.shape == (network.inputs, 1) and network.inputs > 1:
         return as_samples(grid.numbers([0]).T, network, labels, str(path))
     return _from_grid(grid, network, labels)
 
 
-def as_samples(
-    values: Any, network: Network, labels: str | Path | ArrayLike | None = None, name: str = "samples"
-) -> Samples:
+def as_samples(values: Any, network: Network, labels: Any = None, name: str = "samples") -> Samples:
     """One sample, an array with one along its first axis, or a DataFrame, which is read as a table is."""
     if is_series(values) and network.inputs > 1:
         return _from_grid(frame_grid(values.to_frame().T, name), network, labels)
     if is_frame(values):
-        return _from_grid(frame_grid(values, name), network, labels, [list(map(str, values.index))])
+        return _from_grid(frame_grid(values, name), network, labels, list(map(str, values.index)))
     array, size = as_floats(values, name), network.inputs
     if not array.size:
         raise InputError(f"{name}: there are no samples in it")
@@ -76,21 +71,20 @@ def as_samples(
     return Samples(points, read_labels(labels, network, len(points), name))
 
 
-def _from_grid(grid: Grid, network: Network, labels: Any, ids: Sequence[list[str]] = ()) -> Samples:
+def _from_grid(grid: Grid, network: Network, labels: Any, *ids: list[str]) -> Samples:
     inputs, column = choose_columns(grid, network)
     points = _cast(grid.numbers(inputs), network, grid.place)
-    names = tuple(grid.header[each] for each in inputs) if grid.header else ()
+    names = tuple(map(grid.heading, inputs))
     # The 0, 1, 2, ... that pandas gives to unnamed columns are no names.
-    columns = names if names and names != tuple(map(str, range(len(names)))) else None
+    columns = names if grid.header and names != tuple(map(str, range(len(names)))) else None
     if labels is None and column is not None:
         cells, title = grid.cells(column), grid.title(column)
-        if not any(cells):
-            note(f"{grid.name}: {title} is empty, so the predictions serve as labels")
-            return Samples(points, None, columns)
-        return Samples(points, to_classes(cells, network, lambda row: f"{grid.place(row)}, {title}"), columns)
-    others = set(range(grid.values.shape[1])) - {*inputs, column}
-    ids = [*ids, *map(grid.cells, others)]
-    return Samples(points, read_labels(labels, network, len(points), grid.name, ids), columns)
+        if any(cells):
+            found = to_classes(cells, network, lambda row: f"{grid.place(row)}, {title}")
+            return Samples(points, found, columns)
+        note(f"{grid.name}: {title} is empty, so the predictions serve as labels")
+    others = map(grid.cells, set(range(grid.values.shape[1])) - {*inputs, column})
+    return Samples(points, read_labels(labels, network, len(points), grid.name, *ids, *others), columns)
 
 
 def _check_shape(given: tuple[int, ...], network: Network, name: str) -> None:
@@ -105,19 +99,17 @@ def _check_shape(given: tuple[int, ...], network: Network, name: str) -> None:
         found = prod(given[1:]) if len(given) > 1 else prod(given)
         fix = "; flatten the array if it is one sample" if prod(shape) == size else ""
         raise InputError(f"{name}: row 0 has {found} values, but {network.name} has {size} inputs{fix}")
+    # Joining axes only removes some of the running products of their lengths, and splitting only adds some.
     our_cuts, their_cuts = (set(accumulate(each, mul)) for each in (ours, theirs))
     if not (our_cuts <= their_cuts or their_cuts <= our_cuts):
-        raise InputError(
-            f"{name}: a sample has the shape {ours}, but {network.name} takes {theirs}; "
-            "transpose or reshape it"
-        )
+        cause = f"a sample has the shape {ours}, but {network.name} takes {theirs}"
+        raise InputError(f"{name}: {cause}; transpose or reshape it")
 
 
 def _cast(points: Floats, network: Network, place: Callable[[int], str]) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
         cast = points.astype(network.dtype).astype(np.float64)
-    bad = ~(np.isfinite(points) & np.isfinite(cast))
-    if bad.any():
+    if (bad := ~np.isfinite(cast)).any():
         row, column = divmod(int(bad.argmax()), points.shape[1])
         value = "NaN" if np.isnan(points[row, column]) else points[row, column]
         raise InputError(f"{place(row)}, input {column}: {value} is not a finite {network.dtype.name}")

@@ -1,6 +1,6 @@
 """A weight or a range for each input, from a file, an array or pandas. Names go before order."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
 from os import PathLike, fspath
 from typing import Any, TypeAlias
 
@@ -9,186 +9,141 @@ import numpy as np
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
 from milpverify.formats.tables.arrays import as_floats, is_array_file, read_array
-from milpverify.formats.tables.grid import INDEX_NAMES, Grid, frame_grid, is_frame, is_series, read_grid
-from milpverify.formats.tables.names import find_names, note, positions
-from milpverify.formats.tables.rows import key, number, read_rows
-
-LOW_NAMES = ("low", "lower", "lo", "min", "minimum", "lb", "lowerbound")
-HIGH_NAMES = ("high", "upper", "hi", "max", "maximum", "ub", "upperbound")
-WEIGHT_NAMES = ("weight", "weights", "scale")
+from milpverify.formats.tables.grid import Grid, frame_grid, is_frame, is_series, text_grid
+from milpverify.formats.tables.names import INDEX_NAMES, find_names, key, positions
+from milpverify.formats.tables.rows import TextRow, number, read_rows
+from milpverify.formats.text import note
 
 Names: TypeAlias = Sequence[str] | None
 Fields: TypeAlias = Sequence[tuple[str, ...]]
-"""What there is for each input, as the spellings of each number's title."""
+"""The numbers that each input has, each given by the spellings of its title."""
+
+_WEIGHT = [("weight", "weights", "scale")]
+_RANGE = [
+    ("low", "lower", "lo", "min", "minimum", "lb", "lowerbound"),
+    ("high", "upper", "hi", "max", "maximum", "ub", "upperbound"),
+]
 
 
 def read_vector(source: Any, size: int, names: Names = None, option: str = "--weights") -> Floats:
     """One number per input. `names` are those of the inputs, if they have any."""
+    name = fspath(source) if (is_file := isinstance(source, str | PathLike)) else option
     if is_series(source) or is_frame(source):
-        return _from_grid(frame_grid(source, option, indexed=True), [WEIGHT_NAMES], size, names)[:, 0]
-    if not isinstance(source, str | PathLike):
-        values = _numbers(source, option)
-        if values.size not in (1, size):
-            raise InputError(f"{option} has {values.size} values, but the network has {size} inputs")
-        return values + np.zeros(size)
-    path = fspath(source)
-    if not is_array_file(path):
-        return _from_grid(read_grid(path, 1, counted=size > 3), [WEIGHT_NAMES], size, names)[:, 0]
-    values = as_floats(read_array(path, "weights"), path).ravel()
-    if values.size != size:
-        raise InputError(f"{path}: it has {values.size} numbers, but the network has {size} inputs")
-    return values
+        return _from_grid(frame_grid(source, name, indexed=True), _WEIGHT, size, names or ())[:, 0]
+    if is_file and not is_array_file(name):
+        return _from_grid(text_grid(read_rows(name), name, 1, size > 3), _WEIGHT, size, names or ())[:, 0]
+    values = as_floats(read_array(name, "weights") if is_file else source, name).ravel()
+    if values.size != size and (is_file or values.size != 1):
+        raise InputError(f"{name} has {values.size} values, but the network has {size} inputs")
+    return values + np.zeros(size)
 
 
 def read_ranges(source: Any, size: int, names: Names = None) -> tuple[Floats, Floats]:
     """The low and the high ends, from a pair, a DataFrame or a file."""
-    name = fspath(source) if isinstance(source, str | PathLike) else "--input-range"
+    name = fspath(source) if (is_file := isinstance(source, str | PathLike)) else "--input-range"
     if is_frame(source):
-        low, high = _from_grid(frame_grid(source, name, indexed=True), [LOW_NAMES, HIGH_NAMES], size, names).T
-    elif isinstance(source, str | PathLike):
-        low, high = _range_file(name, size, names).T
+        low, high = _from_grid(frame_grid(source, name, indexed=True), _RANGE, size, names or ()).T
+    elif is_file:
+        low, high = _from_grid(_range_file(name, size), _RANGE, size, names or ()).T
     elif isinstance(source, Sized) and len(source) == 2:
         low, high = (read_vector(end, size, names, name) for end in source)  # type: ignore[attr-defined]
     else:
         raise InputError(f"{name} needs a pair (low, high), a DataFrame or a file")
     for index in np.flatnonzero(~((low <= high) & (low < np.inf) & (high > -np.inf))):
         span = f"{low[index]:g}:{high[index]:g}"
-        if isinstance(source, str | PathLike):
-            raise InputError(f"{name}: the range {span} of input {index} is empty")
-        raise InputError(f"{name} {span} is empty: write the lower end first")
+        cause = f": the range {span} of input {index}" if is_file else f" {span}"
+        raise InputError(f"{name}{cause} is empty: write the lower end first")
     return low.copy(), high.copy()
 
 
-def _numbers(values: Any, option: str) -> Floats:
-    try:
-        return np.array(values, np.float64).ravel()
-    except (TypeError, ValueError):
-        raise InputError(f"{option} needs numbers") from None
+def _range_file(path: str, size: int) -> Grid:
+    if not is_array_file(path):
+        return text_grid(_split_spans(read_rows(path)), path, 2, numbered=False)
+    values = as_floats(read_array(path, "ranges"), path)
+    if values.shape not in ((size, 2), (2, size)):
+        raise InputError(f"{path}: expected a low and a high for each of {size} inputs, not {values.shape}")
+    return Grid(path, [], values, {})
 
 
-def _range_file(path: str, size: int, names: Names) -> Floats:
-    if is_array_file(path):
-        values = as_floats(read_array(path, "ranges"), path)
-        if values.shape not in ((size, 2), (2, size)):
-            raise InputError(
-                f"{path}: expected a low and a high for each of {size} inputs, not {values.shape}"
-            )
-        _note_if_square(values, path)
-        return values if values.shape == (size, 2) else values.T
-
-    rows = [row.cells for row in read_rows(path) if not row.comment]
-    places = [(row, at) for row, cells in enumerate(rows) for at, cell in enumerate(cells) if _span(cell)]
-    if len(places) != size:
-        return _from_grid(read_grid(path, 2, counted=False), [LOW_NAMES, HIGH_NAMES], size, names)
-    top = places[0][0]
-    if top == places[-1][0] and size > 1:  # One row of spans may have the names above it.
-        titles = rows[top - 1][-size:] if top and len(rows[top - 1]) >= size else []
-    else:
-        titles = [cell for row, at in places for cell in (rows[row][:at][-1:] or rows[row][at + 1 :][:1])]
-    return _arranged(np.array([_span(rows[row][at]) for row, at in places]), titles, names, path)
+def _split_spans(rows: Iterator[TextRow]) -> Iterator[TextRow]:
+    """`LOW:HIGH` becomes two cells. A row of several such becomes a row of lows over a row of highs."""
+    for line, cells, comment in rows:
+        parts = [cell.split(":", 1) if None not in map(number, cell.split(":")) else [cell] for cell in cells]
+        if sum(len(ends) == 2 for ends in parts) > 1:
+            yield TextRow(line, [*(ends[0] for ends in parts), "low"], comment)
+            yield TextRow(line, [*(ends[-1] for ends in parts), "high"], comment)
+        else:
+            yield TextRow(line, [end for ends in parts for end in ends], comment)
 
 
-def _span(cell: str) -> list[float | None]:
-    """The two ends of `LOW:HIGH`. Any other cell has none."""
-    ends = [number(end) for end in cell.split(":")]
-    return ends if len(ends) == 2 and None not in ends else []
+def _from_grid(grid: Grid, fields: Fields, size: int, names: Sequence[str]) -> Floats:
+    """A row per input and a column per field, whichever way round the table has them.
 
-
-def _from_grid(grid: Grid, fields: Fields, size: int, names: Names) -> Floats:
-    """A row per input and a column per field, whichever way round the table has them."""
-    if _has_row_per_field(grid, fields, size, names):
-        indexed = grid.is_text(0) or bool(grid.header) and key(grid.header[0]) in ("", *INDEX_NAMES)
-        columns = list(range(indexed, grid.values.shape[1]))
-        rows = _titled(grid.cells(0), fields, grid) or slice(None)
-        values = grid.numbers(columns, infinite=True)[rows].T
-        titles = grid.header[indexed:]
-    else:
-        columns = _value_columns(grid, fields)
-        values = grid.numbers(columns, infinite=True)
-        titles = _row_names(grid, columns, names)
-        if not titles and not grid.header:
-            _note_if_square(values, grid.name)
-    if values.shape != (size, len(fields)):
-        wanted = "one number" if len(fields) == 1 else "a low and a high"
-        found = " x ".join(map(str, values.shape))
-        heads = " and ".join(repr(spellings[0]) for spellings in fields)
-        fix = f"; write decimal points, and a header with {heads}" if len(values) == size else ""
-        raise InputError(
-            f"{grid.name}: expected {wanted} for each of {size} inputs, not {found} numbers{fix}"
-        )
-    return _arranged(values, titles, names, grid.name)
-
-
-def _has_row_per_field(grid: Grid, fields: Fields, size: int, names: Names) -> bool:
-    """The number of rows shows it. A square table has a row per input unless its titles say otherwise."""
-    if len(grid.values) != len(fields) or size != len(fields):
-        return len(grid.values) == len(fields)
-    if _titled(grid.header, fields, grid):
-        return False
-    return bool(_titled(grid.cells(0), fields, grid) or find_names(names or (), grid.header))
-
-
-def _titled(titles: Sequence[str], fields: Fields, grid: Grid) -> list[int]:
-    """Where each field is, if all of them are among the titles."""
-    found = [[at for at, title in enumerate(titles) if key(title) in spellings] for spellings in fields]
-    for first, second, *_ in (places for places in found if len(places) > 1 and all(found)):
-        if titles is grid.header:
-            raise InputError(
-                f"{grid.name}: either {titles[first]!r} or {titles[second]!r} may be meant; keep one"
-            )
-    return [places[0] for places in found] if all(found) else []
-
-
-def _value_columns(grid: Grid, fields: Fields) -> list[int]:
-    """The columns with the fields' titles, or else all but those of names and an index."""
-    # A header that leaves numbers unnamed, other than an index, may be shifted by a column.
-    headed = len(grid.header) > 1 and all(
-        name or grid.is_text(at) for at, name in enumerate(grid.header) if at
-    )
-    if headed and (titled := _titled(grid.header, fields, grid)):
-        return titled
+    A table is a block of numbers. The header titles its columns, and an index or text titles its rows.
+    """
     columns = [column for column in range(grid.values.shape[1]) if not grid.is_text(column)]
-    if len(columns) != len(fields) + 1 or columns[0] != 0:
-        return columns
-    # A bare "0,5" over "1,5" may be an index and a number, or one column with decimal commas.
-    clear = headed or len(fields) > 1 or bool((np.floor(grid.values) < grid.values).any())
-    named_index = headed and key(grid.header[0]) in ("", *INDEX_NAMES)
-    return columns[1:] if named_index or 0 in grid.texts or (clear and grid.counts_rows(0)) else columns
+    columns = columns[_has_index(grid, columns, fields, size) :]
+    values = grid.numbers(columns, infinite=True)
+    # A header that leaves numbers unnamed may be shifted by a column, or be a title.
+    across = headings if all(headings := [grid.heading(column) for column in columns]) else []
+    down = _row_titles(grid, columns, names)
+    if values.shape == (len(fields), len(fields)) and not _find_fields(across, fields):
+        turned = bool(_find_fields(down, fields) or find_names(names, across))
+        if size == 2 and not (across or down) and (values[0] < values[1]).all():
+            note(f"{grid.name}: each row is taken for one input's low and high; add titles to choose")
+    else:
+        turned = len(values) == len(fields) != size
+    if turned:
+        values, across, down = values.T, down, headings
+    values = values[:, _find_fields(across, fields) or slice(None)]
+    if values.shape != (size, len(fields)):
+        wanted = f"one {' and one '.join(repr(field[0]) for field in fields)} for each of {size} inputs"
+        found = f"{len(values)} x {values.shape[1]} numbers"
+        raise InputError(f"{grid.name}: expected {wanted}, not {found}; use a header and decimal points")
+    return values[_order(down, names, grid.name) or slice(None)]
 
 
-def _row_names(grid: Grid, values: list[int], names: Names) -> list[str]:
-    """The column that says which input a row is about. Others may hold units or remarks."""
-    others = [c for c in range(grid.values.shape[1]) if c not in values and (c == 0 or grid.is_text(c))]
-    others.sort(key=lambda column: (column > min(values, default=0), not grid.is_text(column)))
-    columns = [grid.cells(column) for column in others]
-    if names:
-        return max(columns, key=lambda cells: len(find_names(names, cells)), default=[])
-    return max(columns, key=lambda cells: positions(cells) is not None, default=[])
+def _has_index(grid: Grid, columns: list[int], fields: Fields, size: int) -> bool:
+    """Whether the first column is an index: it is headed as one, or it is spare beside a row per input."""
+    if len(columns) < 2 or columns[0] != 0:
+        return False
+    if (headed := bool(grid.heading(columns[-1]))) and key(grid.header[0]) in ("", *INDEX_NAMES):
+        return True
+    # A bare `0,5` over `1,5` may be an index and a number, or one column with decimal commas.
+    clear = headed or len(fields) > 1 or (np.floor(grid.values) < grid.values).any()
+    numbered = positions(grid.cells(0)) if headed else grid.counts_rows(0)
+    titled_elsewhere = headed and min(_find_fields(grid.header, fields), default=0) > 0
+    is_spare = len(grid.values) == size and len(columns) > len(fields)
+    return is_spare and bool(titled_elsewhere or (clear and numbered))
 
 
-def _arranged(values: Floats, titles: Sequence[str], names: Names, source: str) -> Floats:
-    """The rows in the order of the inputs. `titles` name the rows, and are empty if nothing does."""
-    if not titles or list(titles) == list(names or ()):
-        return values
-    found = find_names(names or (), titles)
-    if len(found) == len(values) == len(titles):
-        return values[[found[index] for index in range(len(values))]]
-    order = positions(titles)
-    if order and len(order) == len(values) and (not found or titles[0].isdecimal()):
-        return values[order]
+def _row_titles(grid: Grid, numeric: list[int], names: Sequence[str]) -> list[str]:
+    """The column that says what each row is about. Others beside the numbers may hold units or remarks."""
+    others = sorted(set(range(grid.values.shape[1])) - set(numeric))
+    others.sort(key=lambda column: (column > min(numeric, default=0), not grid.is_text(column)))
+    sides = filter(any, map(grid.cells, others))
+    return max(sides, key=lambda side: len(find_names(names, side) if names else positions(side)), default=[])
+
+
+def _find_fields(titles: Sequence[str], fields: Fields) -> list[int]:
+    """The position of each field among the titles, if each is there exactly once."""
+    found = [[at for at, title in enumerate(titles) if key(title) in spellings] for spellings in fields]
+    return [places[0] for places in found] if all(len(places) == 1 for places in found) else []
+
+
+def _order(titles: Sequence[str], names: Sequence[str], source: str) -> list[int]:
+    """The row of each input, going by the rows' titles. It is empty where the rows keep their order."""
+    if not any(titles) or list(titles) == list(names):
+        return []
+    found = find_names(names, titles)
+    if len(found) == len(titles):
+        return [found[index] for index in range(len(titles))]
+    if (order := positions(titles)) and (not found or titles[0].isdecimal()):
+        return order
     if not names:
         note(f"{source}: its names are taken in their order, as neither the samples nor the model has any")
-        return values
+        return []
     missing = next(name for index, name in enumerate(names) if index not in found)
-    strays = [title for at, title in enumerate(titles) if at not in set(found.values())]
-    stray = f", and {strays[0]!r} is repeated or names no input" if strays else ""
-    raise InputError(
-        f"{source}: no entry is for the input {missing!r} alone{stray}; use each input's name once"
-    )
-
-
-def _note_if_square(values: Floats, source: str) -> None:
-    if values.shape == (2, 2) and (values[0] < values[1]).all() and values[0, 1] != values[1, 0]:
-        note(
-            f"{source}: each row is taken for one input's low and high; title them 'low' and 'high' to choose"
-        )
+    stray = titles[min(set(range(len(titles))) - set(found.values()))]
+    cause = f"no entry is for the input {missing!r} alone, and {stray!r} is repeated or names no input"
+    raise InputError(f"{source}: {cause}; use each input's name once")

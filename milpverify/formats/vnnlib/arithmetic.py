@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from fractions import Fraction
 
-from milpverify.formats.vnnlib.syntax import Expression, Malformed, shown
+from milpverify.formats.vnnlib.syntax import Expression, Malformed, Term, shown
 
 NUMBER = re.compile(
     r"[-+]?(?:[0-9]{1,1100}(?:\.[0-9]{0,1100})?|\.[0-9]{1,1100})(?:[eE][-+]?0{0,9}[0-9]{1,3})?"
@@ -13,7 +13,7 @@ NUMBER = re.compile(
 """Long enough to spell any float64 exactly."""
 
 MAX_BITS = 16_384
-"""Of an intermediate rational. Four times what any float64 needs; products cannot blow up."""
+"""The most bits in an intermediate rational, which is four times what any float64 needs."""
 
 CONSTANT = -1
 """The key of the constant term among the variables' coefficients."""
@@ -23,7 +23,7 @@ def linear(term: Expression, variable: Callable[[str, int], int]) -> dict[int, F
     """The non-zero coefficient of each variable in a term."""
     constants = _fold_constants(term)
     total: dict[int, Fraction] = defaultdict(Fraction)
-    pending: list[tuple[Expression | str, Fraction, int]] = [(term, Fraction(1), term.line)]
+    pending: list[tuple[Term, Fraction, int]] = [(term, Fraction(1), term.line)]
     while pending:
         item, factor, line = pending.pop()
         if (value := _constant(item, constants)) is not None:
@@ -56,9 +56,7 @@ def _fold_constants(term: Expression) -> dict[int, Fraction]:
     return constants
 
 
-def _as_sum(
-    item: Expression, constants: dict[int, Fraction]
-) -> list[tuple[Expression | str, Fraction | int]]:
+def _as_sum(item: Expression, constants: dict[int, Fraction]) -> list[tuple[Term, Fraction | int]]:
     """One operation as a weighted sum of its arguments."""
     parts = item.arguments(2 if item.head == "/" else 1)
     if item.head == "+":
@@ -77,7 +75,7 @@ def _as_sum(
     return [(parts[kept], weight)]
 
 
-def _constant(item: Expression | str, constants: dict[int, Fraction]) -> Fraction | None:
+def _constant(item: Term, constants: dict[int, Fraction]) -> Fraction | None:
     if isinstance(item, str):
         return Fraction(item) if NUMBER.fullmatch(item) else None
     return constants.get(id(item))

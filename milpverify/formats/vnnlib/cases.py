@@ -7,7 +7,7 @@ import numpy as np
 
 from milpverify.arrays import Bools, Floats
 from milpverify.formats.vnnlib.expansion import Disjunct, Expansion
-from milpverify.formats.vnnlib.formula import Atom, Formula, Node
+from milpverify.formats.vnnlib.formula import Atom, Formula, Junction
 from milpverify.formats.vnnlib.syntax import Malformed
 from milpverify.properties import Case, Conjunction
 
@@ -15,7 +15,7 @@ BATCH = 1024
 """Disjuncts expanded before any is solved: all rivals of a 1,000-class classifier share one case."""
 
 MAX_ENTRIES = 30_000_000
-"""Of the dense rows of one disjunct: 240 MB."""
+"""The most entries in the dense rows of one disjunct, which then take 240 MB."""
 
 CASE_ENTRIES = 2_000_000
 """A goal with more is cut into several cases, so that a caller can hold a few at once."""
@@ -24,7 +24,7 @@ MAX_STRICT_ROWS = 32
 """With more strict input bounds than this, the box loses its last float64 instead of gaining rows."""
 
 
-def cases(formula: Formula, root: Node) -> Iterator[Case]:
+def cases(formula: Formula, root: Junction) -> Iterator[Case]:
     expansion = Expansion(root, formula.size)
     edge = 2 * formula.variables.inputs  # the sides below it are those of the box
     common_box = [atom for atom in expansion.common.values() if atom.side < edge]

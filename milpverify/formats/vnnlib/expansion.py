@@ -8,24 +8,24 @@ from collections.abc import Iterator
 from math import inf
 from typing import TypeAlias
 
-from milpverify.formats.vnnlib.formula import Atom, Node
+from milpverify.formats.vnnlib.formula import Atom, Junction
 from milpverify.formats.vnnlib.syntax import Malformed
 
 MAX_DISJUNCTS = 100_000
-"""After pruning. A file that spells more out one by one may have as many as it has conditions."""
+"""The most disjuncts left after pruning. A file that lists more may have one for each of its conditions."""
 
 MAX_STEPS = 3_000_000
-"""Conditions visited, beyond twenty times those in the file: about two seconds of search."""
+"""The search may visit this many conditions, which takes about two seconds, and 20 for each in the file."""
 
 Disjunct: TypeAlias = tuple[Atom, ...]
-_Agenda: TypeAlias = "tuple[Node, _Agenda] | None"
+_Agenda: TypeAlias = "tuple[Junction, _Agenda] | None"
 """The `or`s still to be decided, as a linked list that the branches share."""
 
 
 class Expansion:
     """`common` holds the strongest top-level bound on each side. Iterating gives what each disjunct adds."""
 
-    def __init__(self, root: Node, size: int) -> None:
+    def __init__(self, root: Junction, size: int) -> None:
         self._root = root
         self._bounds: dict[int, Atom] = {}
         self._trail: list[tuple[int, Atom | None]] = []
@@ -40,7 +40,9 @@ class Expansion:
             return
         # Forced choices go first because they prune; then boxes, so that equal boxes come out together.
         ors = sorted(self._root.children, key=lambda node: (len(self._options(node)) > 1, not node.moves_box))
-        stack: list[tuple[Iterator[Atom | Node], _Agenda, int]] = [(iter([Node(True, [], ors)]), None, 0)]
+        stack: list[tuple[Iterator[Atom | Junction], _Agenda, int]] = [
+            (iter([Junction(True, [], ors)]), None, 0)
+        ]
         found = 0
         while stack:
             options, agenda, mark = stack[-1]
@@ -62,7 +64,7 @@ class Expansion:
             self._spend(len(self._trail) // 4 if found <= self._most else inf)
             yield tuple(sorted({self._bounds[side] for side, _ in self._trail}))
 
-    def _options(self, node: Node) -> list[Atom | Node]:
+    def _options(self, node: Junction) -> list[Atom | Junction]:
         """The ways to make an `or` true. One that is true already stands for them all."""
         self._spend(len(node.atoms) + len(node.children))
         for atom in node.atoms:

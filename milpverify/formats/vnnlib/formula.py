@@ -8,7 +8,7 @@ from math import inf, isinf
 from typing import NamedTuple, TypeAlias
 
 from milpverify.formats.vnnlib.arithmetic import CONSTANT, NUMBER, linear
-from milpverify.formats.vnnlib.syntax import Expression, Malformed, shown
+from milpverify.formats.vnnlib.syntax import Expression, Malformed, Term, shown
 from milpverify.formats.vnnlib.variables import Variables
 
 Form: TypeAlias = tuple[tuple[int, float], ...]
@@ -19,8 +19,9 @@ MAX_DISTINCT = 16
 
 
 class Atom(NamedTuple):
-    """`form <= limit` where `side` is 2 * form, and `-form <= limit` where it is 2 * form + 1.
+    """A bound on one side of a linear form.
 
+    For the form with the number k, side 2k means `form <= limit` and side 2k + 1 means `-form <= limit`.
     Without `closed` the inequality is strict. Of two atoms on one side, the smaller is the stronger.
     """
 
@@ -33,19 +34,22 @@ class Atom(NamedTuple):
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Node:
-    """True if `every` atom and child is, or else if any is. Children are of the other kind."""
+class Junction:
+    """An `and` of its atoms and children if `every` is set, and otherwise an `or` of them.
+
+    The children of an `and` are `or`s, and the reverse. `moves_box` says that an input is bounded within it.
+    """
 
     every: bool
     atoms: list[Atom] = field(default_factory=list)
-    children: list["Node"] = field(default_factory=list)
+    children: list["Junction"] = field(default_factory=list)
     moves_box: bool = False
 
-    def group(self, every: bool) -> "Node":
+    def group(self, every: bool) -> "Junction":
         """Where to put the parts of an `and` (or an `or`) that is itself part of this node."""
         if every == self.every:
             return self
-        self.children.append(Node(every))
+        self.children.append(Junction(every))
         return self.children[-1]
 
 
@@ -54,7 +58,7 @@ class Formula:
 
     def __init__(self, variables: Variables) -> None:
         self.variables = variables
-        self.root = Node(True)
+        self.root = Junction(True)
         self.size = 0
         self._first = variables.inputs + variables.outputs
         self._forms: list[Form] = []
@@ -66,7 +70,7 @@ class Formula:
     def on_inputs(self, atom: Atom) -> bool:
         return self.form(atom.side)[-1][0] < self.variables.inputs
 
-    def add(self, assertion: Expression | str, line: int) -> None:
+    def add(self, assertion: Term, line: int) -> None:
         pending = [(assertion, True, self.root, line)]
         while pending:
             item, positive, parent, line = pending.pop()
@@ -84,7 +88,7 @@ class Formula:
             else:
                 self._compare(item, positive, parent)
 
-    def _compare(self, item: Expression, positive: bool, parent: Node) -> None:
+    def _compare(self, item: Expression, positive: bool, parent: Junction) -> None:
         operator = item.head
         if operator not in ("<=", ">=", "<", ">", "=", "==", "!=", "distinct"):
             raise Malformed(f"expected and, or, not, => or a comparison, not {shown(operator)}", item.line)
@@ -105,13 +109,7 @@ class Formula:
                 self._order(right, left, True, equal, node, item.line)
 
     def _order(
-        self,
-        left: Expression | str,
-        right: Expression | str,
-        closed: bool,
-        positive: bool,
-        node: Node,
-        line: int,
+        self, left: Term, right: Term, closed: bool, positive: bool, node: Junction, line: int
     ) -> None:
         """Add `left <= right`, or `left < right`, or the negation of that."""
         self.size += 1
@@ -128,9 +126,7 @@ class Formula:
         atom = Atom(*plain, closed)
         node.atoms.append(atom if positive else atom.negated())
 
-    def _plain_bound(
-        self, left: Expression | str, right: Expression | str, line: int
-    ) -> tuple[int, float] | None:
+    def _plain_bound(self, left: Term, right: Term, line: int) -> tuple[int, float] | None:
         """A variable against a literal is nearly all of a large file, and needs no rationals."""
         if not (isinstance(left, str) and isinstance(right, str)):
             return None
@@ -152,9 +148,8 @@ class Formula:
         number = min(terms)
         lower = terms[number] < 0
         if len(terms) > 1:
-            form = tuple(
-                (index, float(terms[index] / (-scale if lower else scale))) for index in sorted(terms)
-            )
+            signed = -scale if lower else scale
+            form = tuple((index, float(terms[index] / signed)) for index in sorted(terms))
             if form not in self._numbers:
                 self._numbers[form] = self._first + len(self._forms)
                 self._forms.append(form)
@@ -164,24 +159,23 @@ class Formula:
         except OverflowError:
             return 2 * number + lower, inf
 
-    def simplified(self, keep: Callable[[Atom], bool]) -> Node:
+    def simplified(self, keep: Callable[[Atom], bool]) -> Junction:
         """A copy in which the atoms not kept are true, and nothing below the root is a constant."""
         order = [self.root]
         for node in order:
             order.extend(node.children)
-        done: dict[Node, Node | bool] = {}
+        done: dict[Junction, Junction | bool] = {}
         for node in reversed(order):
             atoms = [atom for atom in node.atoms if keep(atom)]
             parts = [done.pop(child) for child in node.children] + [True] * (len(atoms) < len(node.atoms))
-            children = [part for part in parts if isinstance(part, Node)]
+            children = [part for part in parts if isinstance(part, Junction)]
             if (not node.every) in parts:
                 done[node] = not node.every
             elif atoms or children:
                 moves_box = any(atom.side < 2 * self.variables.inputs for atom in atoms)
-                done[node] = Node(
-                    node.every, atoms, children, moves_box or any(c.moves_box for c in children)
-                )
+                moves_box |= any(child.moves_box for child in children)
+                done[node] = Junction(node.every, atoms, children, moves_box)
             else:
                 done[node] = node.every
         root = done[self.root]
-        return root if isinstance(root, Node) else Node(True, [], [] if root else [Node(False)])
+        return root if isinstance(root, Junction) else Junction(True, [], [] if root else [Junction(False)])

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from milpverify.errors import InputError
 from milpverify.formats.vnnlib.cases import cases
 from milpverify.formats.vnnlib.formula import Formula
-from milpverify.formats.vnnlib.syntax import Expression, Malformed, expressions, shown
+from milpverify.formats.vnnlib.syntax import Expression, Malformed, Term, expressions, shown
 from milpverify.formats.vnnlib.variables import Variables
 from milpverify.properties import Goal
 
@@ -30,9 +30,8 @@ def parse_goal(texts: str | Iterable[str], outputs: int) -> Goal:
         except Malformed as fault:
             raise InputError(f"--goal {shown(text)}: {fault.cause}") from None
     try:
-        goal = tuple(
-            rows for case in cases(formula, formula.simplified(lambda _: True)) for rows in case.goal
-        )
+        root = formula.simplified(lambda _: True)
+        goal = tuple(rows for case in cases(formula, root) for rows in case.goal)
     except Malformed as fault:
         raise InputError(f"--goal: {fault}") from None
     if not goal:
@@ -40,7 +39,7 @@ def parse_goal(texts: str | Iterable[str], outputs: int) -> Goal:
     return goal
 
 
-def _conditions(text: str) -> list[Expression | str]:
+def _conditions(text: str) -> list[Term]:
     text = re.sub(r"\b[yY](?:_?(\d+)|\[(\d+)\])", r"Y_\1\2", text.translate(_SPELLINGS)).strip()
     if re.search(r"\b[xX][_\[]?\d", text):
         raise Malformed("a goal is on the outputs Y_j; the region limits the inputs")
@@ -57,7 +56,7 @@ def _conditions(text: str) -> list[Expression | str]:
         raise Malformed("too long for one condition; use a VNN-LIB file") from None
 
 
-def _prefix(node: ast.expr, source: bytes) -> Expression | str:
+def _prefix(node: ast.expr, source: bytes) -> Term:
     def call(operator: ast.AST, *parts: ast.expr) -> Expression:
         return Expression.of(1, _OPERATORS[type(operator)], *(_prefix(part, source) for part in parts))
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import TypeAlias
 
 MAX_DEPTH = 100_000
 """A sum or conjunction written two terms at a time nests as deep as it is long."""
@@ -20,14 +21,14 @@ class Malformed(Exception):
         self.cause = cause
 
 
-class Expression(list["Expression | str"]):
+class Expression(list["Term"]):
     """The items between a pair of brackets, and the line of the opening one."""
 
     __slots__ = ("line",)
     line: int
 
     @classmethod
-    def of(cls, line: int, *items: "Expression | str") -> "Expression":
+    def of(cls, line: int, *items: "Term") -> "Expression":
         expression = cls(items)
         expression.line = line
         return expression
@@ -38,7 +39,7 @@ class Expression(list["Expression | str"]):
             raise Malformed("an operator must follow '('", self.line)
         return self[0]
 
-    def arguments(self, least: int, most: int = MAX_TOKENS) -> list["Expression | str"]:
+    def arguments(self, least: int, most: int = MAX_TOKENS) -> list["Term"]:
         if not least < len(self) <= most + 1:
             wanted = least if least == most else f"at least {least}"
             raise Malformed(f"{shown(self.head)} takes {wanted} arguments, not {len(self) - 1}", self.line)
@@ -50,6 +51,10 @@ class Expression(list["Expression | str"]):
         if len(words) < len(self) - 1:
             raise Malformed(f"unexpected '(' in {shown(self.head)}", self.line)
         return words
+
+
+Term: TypeAlias = Expression | str
+"""A bracketed expression, or a single word."""
 
 
 def shown(word: str) -> str:

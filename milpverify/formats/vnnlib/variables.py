@@ -83,9 +83,7 @@ class Variables:
             if isinstance(part, str):
                 raise Malformed(f"unexpected {shown(part)} in declare-network", command.line)
             if part.head not in found:
-                raise Malformed(
-                    f"{shown(part.head)} is not supported: only inputs and outputs are", part.line
-                )
+                raise Malformed(f"{shown(part.head)} is not supported, only inputs and outputs", part.line)
             if part[3:] != ["initialized"]:  # a weight that the model also lists as an input
                 found[part.head].append(part)
         inputs, outputs = ([_tensor(part) for part in parts] for parts in found.values())
@@ -126,9 +124,7 @@ class Variables:
     def _element(self, word: str, line: int) -> int:
         match = _INDEXED.fullmatch(word)
         if not match or match[1] not in self.tensors:
-            raise Malformed(
-                f"{shown(word)} is neither a number nor an element of a declared real tensor", line
-            )
+            raise Malformed(f"{shown(word)} is neither a number nor part of a declared real tensor", line)
         tensor, place = self.tensors[match[1]], _integers(match[2])
         if len(place) != len(tensor.shape) or any(map(int.__ge__, place, tensor.shape)):
             raise Malformed(f"{shown(word)} does not fit the shape {list(tensor.shape)}", line)
@@ -142,10 +138,8 @@ def _other_outputs(declared: str, network: Network) -> str:
     if len(network.tensors) == 1:
         return f"{declared} outputs are declared, but {network.name} has {network.outputs}"
     tensors = ", ".join(f"{tensor.size} in {shown(tensor.name)}" for tensor in network.tensors)
-    return (
-        f"{declared} outputs are declared, but {network.name} has {tensors}: "
-        "declare all of them in that order, or choose one tensor with --output"
-    )
+    fix = "declare all of them in that order, or choose one tensor with --output"
+    return f"{declared} outputs are declared, but {network.name} has {tensors}: {fix}"
 
 
 def _tensor(part: Expression) -> Tensor:
