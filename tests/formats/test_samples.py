@@ -42,6 +42,7 @@ LABELLED = {
     "titles": 'Test set; run 3,,,,\n\n# from "lab"\nExported: 2024\n' + CLEAN,
     "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "empty rows": CLEAN.replace("\n", ",\n\n,,,,\n"),
+    "pasted": f"```csv\n{CLEAN}```\n",
     "savetxt": "# " + CLEAN,
     "no header": CLEAN.partition("\n")[2],
     "label first, no header": FRAME[["label", 0, 1, 2, 3]].to_csv(header=False, index=False),

@@ -14,6 +14,7 @@ MAX_CELLS = 200_000_000
 """The most lines times the width of the widest line. This is four times all of MNIST."""
 MAX_COLUMNS = 200_000
 
+_FRAMING = re.compile(r'\A"?sep=.*|^```\w*$', re.MULTILINE)  # Excel's hint, and the fence of a pasted table
 _QUOTED = re.compile(r'"[^"]*"')
 _COMMA_NUMBER = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 _COMMENT = re.compile(r"^[ \t]*#(?![A-Z][A-Z/0]+[!?]?\b|[,;\t]).*", re.MULTILINE)  # but not #N/A or #DIV/0!
@@ -34,7 +35,7 @@ def read_rows(path: str | Path, spaces: bool = True) -> Iterator[TextRow]:
 
     Comments above the table are among them, because NumPy's `savetxt` writes its header as a comment.
     """
-    text = re.sub(r'\A"?sep=.*', "", read_text(path, MAX_BYTES))
+    text = _FRAMING.sub("", read_text(path, MAX_BYTES))
     comments = _COMMENT.findall(re.split(r"(?m)^[ \t]*[^#\s]", text, maxsplit=1)[0])
     lines = (_COMMENT.sub("", text) if "#" in text else text).split("\n")
     separator = _separator(lines, spaces)
