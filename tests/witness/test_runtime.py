@@ -37,7 +37,7 @@ import os
 from milpverify.workers import pool
 del os.environ["ORT_DISABLE_TELEMETRY"]
 worker = pool.hire()
-worker.send("preload")
+worker.send("preload", "milpverify.witness.replay")
 worker.send("no_such_request")
 worker.inbox.get(timeout=60)
 """
