@@ -1,16 +1,17 @@
 """Networks from wherever the user has them."""
 
 from os import PathLike
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from milpverify.api.options import FilePath
 from milpverify.errors import InputError
-from milpverify.formats.onnx import load_network
-from milpverify.formats.onnx.protos import pb
 from milpverify.network.model import Network
 from milpverify.wording import keep_verbatim, python_words
 
-Model: TypeAlias = Network | pb.ModelProto | FilePath | bytes
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+Model: TypeAlias = "Network | ModelProto | FilePath | bytes"
 
 
 @python_words
@@ -20,11 +21,11 @@ def load(model: Model, output: str | None = None) -> Network:
     `output` names the tensor that holds the scores, or that a property's Y means.
     """
     if not isinstance(model, Network):
-        return load_network(_checked(model), output)
+        return _read(model, output=output)
     keep_verbatim([model.name])
     if output is None or (model.source is None and output == model.tensors[0].name):
         return model
-    return load_network(model.source.onnx if model.source else model.onnx, output, name=model.name)
+    return _read(model.source.onnx if model.source else model.onnx, output=output, name=model.name)
 
 
 def load_for_property(model: Model, output: str | None = None) -> Network:
@@ -32,15 +33,20 @@ def load_for_property(model: Model, output: str | None = None) -> Network:
     if output is not None:
         return load(model, output)
     if not isinstance(model, Network):
-        return load_network(_checked(model), every=True)
+        return _read(model, every=True)
     keep_verbatim([model.name])
     source = model.source
     if source is None or source.chosen or source.outputs == tuple(tensor.name for tensor in model.tensors):
         return model
-    return load_network(source.onnx, every=True, name=model.name)
+    return _read(source.onnx, every=True, name=model.name)
 
 
-def _checked(model: object) -> pb.ModelProto | FilePath | bytes:
-    if not isinstance(model, str | PathLike | bytes | pb.ModelProto):
+def _read(model: object, **choice: Any) -> Network:
+    """onnx is imported only here, so that workers, which get their networks ready made, start without it."""
+    from onnx import ModelProto
+
+    from milpverify.formats.onnx import load_network
+
+    if not isinstance(model, str | PathLike | bytes | ModelProto):
         raise InputError(f"expected an ONNX model or its path, not a {type(model).__name__}")
-    return model
+    return load_network(model, **choice)

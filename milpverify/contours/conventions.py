@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from milpverify.errors import InputError
+from milpverify.wording import python_words
 
 CHOICES = {
     "centre": ("mean", "area", "box", "image", "none"),
@@ -35,6 +36,7 @@ class Tracing:
     foreground: str = "auto"
     threshold: float | None = None
 
+    @python_words
     def __post_init__(self) -> None:
         if not 3 <= self.points <= MOST_POINTS:
             raise InputError(f"--points must be from 3 to {MOST_POINTS:,}, not {self.points}")

@@ -10,6 +10,7 @@ import numpy as np
 from milpverify.arrays import Floats
 from milpverify.contours.layout import Layout, to_flat, to_points
 from milpverify.errors import InputError
+from milpverify.wording import flag
 
 Range: TypeAlias = tuple[float, float]
 
@@ -34,10 +35,6 @@ ROUNDING = 2.0**-47
 def identity(name: str) -> float:
     """The value at which a parameter changes nothing."""
     return float(name in FACTORS)
-
-
-def option(name: str) -> str:
-    return "--" + name.replace("_", "-")
 
 
 @dataclass(frozen=True)
@@ -82,7 +79,7 @@ class Deformation:
         varied = {name: (a, b) for name, (a, b) in self.given().items() if name != "bend" and a < b}
         together = set(varied) == {"translate_x", "translate_y"} and self.translate_x == self.translate_y
         if len(varied) != 1 and not together:
-            found = " and ".join(map(option, varied)) or "none"
+            found = " and ".join(map(flag, varied)) or "none"
             raise InputError(f"--sweep needs exactly one deformation range to cut, but found {found}")
         low, high = next(iter(varied.values()))
         if (high - low) / step > MOST_INTERVALS:
@@ -96,21 +93,21 @@ class Deformation:
 
 
 def _checked(name: str, pair: Range) -> Range:
-    flag = option(name)
+    option = flag(name)
     try:
         a, b = (float(end) for end in (() if isinstance(pair, str) else pair))
     except (TypeError, ValueError):
-        raise InputError(f"{flag} needs two numbers, not {pair!r}") from None
+        raise InputError(f"{option} needs two numbers, not {pair!r}") from None
     if not (abs(a) <= LARGEST and abs(b) <= LARGEST):
-        raise InputError(f"{flag} {a:g}:{b:g} needs finite numbers of at most {LARGEST:g} in size")
+        raise InputError(f"{option} {a:g}:{b:g} needs finite numbers of at most {LARGEST:g} in size")
     if name == "bend":
         if a < 1 or a != int(a) or b < 0:
             raise InputError(f"--bend {a:g}:{b:g} needs a whole number of modes from 1, and a radius from 0")
         return int(a), b
     if a > b:
-        raise InputError(f"{flag} {a:g}:{b:g} is reversed: write the lower end first")
+        raise InputError(f"{option} {a:g}:{b:g} is reversed: write the lower end first")
     if name in FACTORS and a < 0:
-        raise InputError(f"{flag} {a:g}:{b:g} is a range of factors, such as 0.9:1.1, and cannot be negative")
+        raise InputError(f"{option} {a:g}:{b:g} is a range of factors, such as 0.9:1.1, and cannot be negative")
     return a, b
 
 
