@@ -1,7 +1,7 @@
 """What every search takes and returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Self, TypeAlias
 
@@ -14,9 +14,17 @@ from milpverify.properties import Goal
 from milpverify.reasons import Reason
 from milpverify.regions import Cost, Region
 
-GRAINS = 8  # roundings of the model's type that a witness may need in order to replay across the boundary
-SEARCH_SHARE = 0.5  # of the gap, for the search; the rest buys the witness its margin
-WITHIN_GAP = 0.999  # of the gap is used, so that rounding cannot carry the reported bounds outside it
+WITNESS_ROUNDINGS = 8
+"""A witness may have to lie this many roundings of the model's type past the boundary, in order to replay."""
+
+SEARCH_SHARE = 0.5
+"""A search for a minimum gets this share of the gap. The rest is spent on moving its witness further in."""
+
+WITHIN_GAP = 0.999
+"""Only this share of the gap is used, so that rounding cannot carry the reported bounds outside it."""
+
+Price: TypeAlias = Callable[[Floats, dict[str, float]], float]
+"""What a witness costs. The second argument is the parameters of its deformation, if it has one."""
 
 Accept: TypeAlias = Callable[[Floats], Floats | None]
 """Rounds a candidate to the model's type and replays it. Gives the witness, or None if it is none."""
@@ -54,7 +62,10 @@ class Problem:
 
         return cls(circuit, region, goal, accept, epsilon)
 
-    def grain(self, cost: Cost, witness: Floats) -> float:
+    def price(self, cost: Cost) -> Price:
+        return lambda witness, _: float(cost.of(self.region, witness))
+
+    def rounding_cost(self, cost: Cost, witness: Floats) -> float:
         """What one rounding of each changed input, away from the centre, would add to a witness's cost."""
         region = self.region
         step = self.epsilon * np.maximum(abs(witness), abs(region.centre)) * np.sign(witness - region.centre)
@@ -64,7 +75,8 @@ class Problem:
         """Whether a minimum's bounds are within the gap, or within the rounding of the model's type."""
         if known.witness is None:
             return False
-        return known.upper - known.lower <= max(gap * known.upper, GRAINS * self.grain(cost, known.witness))
+        resolution = WITNESS_ROUNDINGS * self.rounding_cost(cost, known.witness)
+        return is_closed(known.lower, known.upper, gap, resolution)
 
 
 @dataclass(frozen=True)
@@ -101,10 +113,7 @@ class Outcome:
     @property
     def message(self) -> str:
         """The reason as a sentence."""
-        return Reason.NO_PROOF.message() if self.reason is None else str(self.reason).format(self.detail)
-
-
-TIMED_OUT = Reason.TIMED_OUT
+        return (self.reason or Reason.NO_PROOF).message(self.detail)
 
 
 def _ignore(outcome: Outcome) -> None:
@@ -133,3 +142,8 @@ class Settings:
     @property
     def remaining(self) -> float:
         return self.deadline - clock.now()
+
+    @property
+    def silent(self) -> Self:
+        """For an inner search, whose bounds and witnesses are not those of the query."""
+        return replace(self, progress=_ignore)

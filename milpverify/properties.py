@@ -42,13 +42,14 @@ class Conjunction:
 
     @staticmethod
     def all_of(*parts: "Conjunction") -> "Conjunction":
-        """The conditions of one or more conjunctions, in order. Their clearances are not carried over."""
+        """The conditions of one or more conjunctions, in order."""
         width = max((part.inputs.shape[1] for part in parts if part.inputs is not None), default=0)
         return Conjunction(
             np.concatenate([part.outputs for part in parts]),
             np.concatenate([part.offset for part in parts]),
             np.concatenate([part.strict for part in parts]),
             np.concatenate([part.input_rows(width) for part in parts]) if width else None,
+            np.concatenate([part.clearance + np.zeros(len(part.offset)) for part in parts]),
         )
 
 

@@ -1,9 +1,9 @@
 """Why a question was left open. Code compares reasons, and people read the message made from one."""
 
-from enum import StrEnum
+from enum import Enum
 
 
-class Reason(StrEnum):
+class Reason(Enum):
     """Each value is a message, in which {} stands for a detail. Stored runs hold these messages."""
 
     # More time could improve these.

@@ -94,6 +94,11 @@ class Cost:
         size: Floats = np.linalg.norm(step, order, axis=-1)
         return total + (size**2 if self.norm == "l2sq" else size)
 
+    def ball(self, region: Region, budget: float, changes: float | None) -> Region:
+        """The points within the budget, if so many changed inputs are allowed and paid for in advance."""
+        region = region if changes is None else region.within("l0", changes)
+        return region.within(self.norm, max(0, budget - (changes or 0))) if self.norm else region
+
 
 COSTS = {
     "linf": Cost(False, "linf"),

@@ -16,15 +16,16 @@ NOISE_FACTOR = 2.0
 def depths(goal: Goal, x: Floats, scores: Floats) -> Floats:
     """For each conjunction, how far every score may move before it is no longer met. Negative if it is not.
 
+        depth = min over its rows of  -margin / ||the row's coefficients of the scores||_1
+
     x and the scores may have a row per point. Conditions on the inputs alone are exact, and take no part.
     """
     columns = []
     for conjunction in goal:
         margins, lengths = conjunction.margins(x, scores), np.abs(conjunction.outputs).sum(axis=1)
         exact = np.where(margins <= 0, np.inf, -np.inf)
-        columns.append(
-            np.divide(-margins, lengths, out=exact, where=lengths > 0).min(axis=-1, initial=np.inf)
-        )
+        by_row = np.divide(-margins, lengths, out=exact, where=lengths > 0)
+        columns.append(by_row.min(axis=-1, initial=np.inf))
     return np.stack(columns, axis=-1)
 
 

@@ -5,117 +5,122 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from milpverify import tuning
 from milpverify.arrays import Bools, Floats
-from milpverify.attacks.landscape import Landscape, Lanes
 from milpverify.attacks.linear import best_move, cheapest_move, dot, room_against, size
+from milpverify.attacks.space import Batch, SearchSpace
 from milpverify.regions import Norm
 
-# A lane aims this much beyond the linearised boundary, so that some of its points really cross.
-OVERSHOOT = 1.002
 # A step keeps to this share of a ball's radius, which leaves room for rounding to float32.
 INSIDE = 1 - 1e-6
-# Above every cost. A lane that has not reached its boundary scores FAR * (1 + the share of its margin left).
+# This is above every cost. A candidate that has not reached its boundary scores
+# FAR * (1 + the share of its margin that is left).
 FAR = 1e100
 
 
 def approach(
-    land: Landscape, norm: Norm, lanes: Lanes, rates: Floats, supports: Bools | None = None
-) -> Lanes:
-    """Move each lane, by each rate in turn, towards the cheapest point past its linearised boundary.
+    space: SearchSpace, norm: Norm, batch: Batch, rates: Floats, supports: Bools | None = None
+) -> Batch:
+    """Move each candidate, by each rate in turn, towards the cheapest point past its linearised boundary.
 
-    Returns the best step of each lane, scored by an estimate of what crossing the boundary there
-    costs, or by FAR and up where it came nowhere near. A lane moves only the inputs in its support.
+    Returns the best step of each candidate, scored by an estimate of what crossing the boundary there
+    costs, or by FAR and up where it came nowhere near. A candidate moves only the inputs in its support.
     """
-    steps, aims = lanes.steps.copy(), lanes.aims
+    steps, aims = batch.steps.copy(), batch.aims
     best, scores = steps.copy(), np.full(len(aims), np.inf)
     at: Any = ...
-    low, high = land.low, land.high
+    low, high = space.low, space.high
     if supports is not None:
         columns = np.argsort(~supports, axis=1, kind="stable")[:, : max(1, supports.sum(axis=1).max())]
         at = (np.arange(len(aims))[:, None], columns)
         low, high = np.where(supports[at], low[columns], 0), np.where(supports[at], high[columns], 0)
-    shifted, distances = land.head_start.any(), land.distances[aims]
+    shifted, distances = space.base_step.any(), space.distances[aims]
     for rate in rates.tolist():
-        if land.expired:
+        if space.expired:
             break
-        reading = land.read(steps, aims)
-        gradient, moved, margin = land.gradient(reading, steps)[at], steps[at], reading.worst
+        evaluation = space.evaluate(steps, aims)
+        gradient, moved, margin = space.gradient(evaluation, steps)[at], steps[at], evaluation.worst
         slope, room, gained = np.abs(gradient), room_against(gradient, low, high), -dot(gradient, moved)
-        # Scaling the step by 1 + excess reaches the boundary, to first order.
+        # To first order the margin at the base is margin + gained, and the step times 1 + excess is on the
+        # boundary:  excess = margin / gained.  The quadratic term of the cost distrusts a long extrapolation.
         excess = np.where(margin > 0, margin / np.maximum(gained, 0), np.fmax(margin / np.abs(gained), -0.1))
         near = (margin <= 0) | ((excess < 0.25) & (margin + gained <= dot(slope, room)))
-        cost = size(norm, steps + land.head_start if shifted else moved) * (1 + excess + 5 * excess**2)
+        cost = size(norm, steps + space.base_step if shifted else moved) * (1 + excess + 5 * excess**2)
         estimate = np.where(near, cost, FAR * (1 + margin / distances))
         better = estimate < scores
         best[better], scores[better] = steps[better], estimate[better]
-        move = cheapest_move(norm, slope, room, np.maximum(margin + gained, 0) * OVERSHOOT)
+        # step += rate * (the cheapest step past the linearised boundary - step)
+        move = cheapest_move(norm, slope, room, np.maximum(margin + gained, 0) * tuning.OVERSHOOT)
         steps[at] = moved - rate * (np.copysign(move, gradient) + moved)
-    return Lanes(best, aims, scores)
+    return Batch(best, aims, scores)
 
 
-def _radius_left(land: Landscape, norm: Norm, radius: float | Floats) -> Floats:
+def _radius_left(space: SearchSpace, norm: Norm, radius: float | Floats) -> Floats:
     """What remains of a radius at the base; under L2, for steps at right angles to the way there."""
-    spent = 0.0 if norm == "linf" else size(norm, land.head_start[None])[0]
+    spent = 0.0 if norm == "linf" else size(norm, space.base_step[None])[0]
     power = 1 if norm in ("linf", "l1") else 2
-    return np.asarray(np.maximum(radius**power - spent**power, 0) ** (1 / power), land.dtype)
+    return np.asarray(np.maximum(radius**power - spent**power, 0) ** (1 / power), space.dtype)
 
 
 Corner: TypeAlias = Callable[[Floats], Floats]
 """From gradients to the steps of a convex set that go furthest against them."""
 
 
-def corner_of(land: Landscape, norm: Norm, radius: float | Floats) -> Corner:
-    """For the region's box within a ball round its centre. Each lane may have a radius of its own."""
-    left = _radius_left(land, norm, radius)
+def corner_of(space: SearchSpace, norm: Norm, radius: float | Floats) -> Corner:
+    """For the region's box within a ball round its centre. Each candidate may have a radius of its own."""
+    left = _radius_left(space, norm, radius)
 
     def corner(gradient: Floats) -> Floats:
-        room = room_against(gradient, land.low, land.high)
-        return np.copysign(
-            best_move(norm, np.abs(gradient), room, np.broadcast_to(left, len(room))), -gradient
-        )
+        room = room_against(gradient, space.low, space.high)
+        move = best_move(norm, np.abs(gradient), room, np.broadcast_to(left, len(room)))
+        return np.copysign(move, -gradient)
 
     return corner
 
 
-def descend(land: Landscape, lanes: Lanes, corner: Corner, rates: Floats) -> Iterator[Lanes]:
-    """Frank-Wolfe on the margin. Yields each iterate, scored by its margin."""
-    steps, aims = lanes.steps, lanes.aims
+def descend(space: SearchSpace, batch: Batch, corner: Corner, rates: Floats) -> Iterator[Batch]:
+    """Frank-Wolfe on the margin. Yields each iterate, scored by its margin.
+
+    step += rate * (corner(gradient) - step)
+    """
+    steps, aims = batch.steps, batch.aims
     for rate in [*rates.tolist(), None]:
-        if land.expired:
+        if space.expired:
             return
-        reading = land.read(steps, aims)
-        yield Lanes(steps, aims, reading.worst)
+        evaluation = space.evaluate(steps, aims)
+        yield Batch(steps, aims, evaluation.worst)
         if rate is not None:
-            steps = steps + rate * (corner(land.gradient(reading, steps)) - steps)
+            steps = steps + rate * (corner(space.gradient(evaluation, steps)) - steps)
 
 
-def wander(land: Landscape, lanes: Lanes, corner: Corner) -> Lanes:
-    """A few long steps down hazy gradients. They reach basins that random starts almost never do."""
-    steps, haze = lanes.steps, land.haze(len(lanes.aims))
-    for rate in (1.0, 0.6, 0.5):
-        if not land.expired:
-            steps = steps + rate * (corner(land.gradient(land.read(steps, lanes.aims), steps, haze)) - steps)
-    return lanes._replace(steps=np.nan_to_num(steps, posinf=0, neginf=0))
+def explore(space: SearchSpace, batch: Batch, corner: Corner) -> Batch:
+    """A few long steps down leaky gradients. They reach basins that random starts almost never do."""
+    steps, leak = batch.steps, space.leaky_slopes(len(batch.aims))
+    for rate in tuning.EXPLORING_RATES:
+        if not space.expired:
+            gradient = space.gradient(space.evaluate(steps, batch.aims), steps, leak)
+            steps = steps + rate * (corner(gradient) - steps)
+    return batch._replace(steps=np.nan_to_num(steps, posinf=0, neginf=0))
 
 
-def retreat(land: Landscape, lanes: Lanes, halvings: int) -> Lanes:
+def retreat(space: SearchSpace, batch: Batch, halvings: int) -> Batch:
     """Shorten steps that cross the boundary until they only just do."""
-    near, far = np.zeros(len(lanes.aims), land.dtype), np.ones(len(lanes.aims), land.dtype)
+    near, far = np.zeros(len(batch.aims), space.dtype), np.ones(len(batch.aims), space.dtype)
     for _ in range(halvings):
-        if land.expired:
+        if space.expired:
             break
         middle = (near + far) / 2
-        crossed = land.read(lanes.steps * middle[:, None], lanes.aims).worst <= 0
+        crossed = space.evaluate(batch.steps * middle[:, None], batch.aims).worst <= 0
         near, far = np.where(crossed, near, middle), np.where(crossed, middle, far)
-    return lanes._replace(steps=lanes.steps * far[:, None])
+    return batch._replace(steps=batch.steps * far[:, None])
 
 
-def within_balls(land: Landscape, steps: Floats) -> Floats:
+def within_balls(space: SearchSpace, steps: Floats) -> Floats:
     """Shorten the steps that leave the region's L1 or L2 ball."""
-    region = land.problem.region
+    region = space.problem.region
     balls: dict[Norm, float] = {"l1": region.l1, "l2": region.l2}
     for norm, radius in balls.items():
         if radius < np.inf:
-            left = _radius_left(land, norm, radius * INSIDE)
+            left = _radius_left(space, norm, radius * INSIDE)
             steps = steps * np.fmin(1, left / size(norm, steps))[:, None]
     return steps

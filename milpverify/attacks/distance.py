@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from milpverify import clock
+from milpverify import clock, tuning
 from milpverify.arrays import Bools, Floats
 
-# Guesses at which inputs lie at an end of their range. Nearly always the third or fourth is right.
-GUESSES = 10
 # A row of length one counts as met within this distance.
 SLACK = 1e-9
 
@@ -21,7 +19,7 @@ def least_distance(
     """
     u = np.clip(np.zeros(len(low)), low, high)
     pinned = u != 0
-    for _ in range(GUESSES):
+    for _ in range(tuning.PINNING_GUESSES):
         found = _unboxed(matrix[:, ~pinned], limits - matrix[:, pinned] @ u[pinned])
         if found is None or clock.now() >= deadline:
             break
@@ -59,10 +57,9 @@ def _unboxed(matrix: Floats, limits: Floats) -> tuple[Floats, Floats] | None:
     # The divisor is 1 / (1 + ||u||^2), so it keeps its digits only while u is not large.
     scale = max(1.0, -limits.min())
     stacked = np.vstack([matrix.T, limits / scale])
+    wanted = -np.eye(1, len(stacked), len(stacked) - 1)[0]
     try:
-        y, residual = nnls(
-            stacked, -np.eye(1, len(stacked), len(stacked) - 1)[0], maxiter=30 * len(limits) + 30
-        )
+        y, residual = nnls(stacked, wanted, maxiter=30 * len(limits) + 30)
     except (RuntimeError, ValueError):
         return None
     if residual < 1e-6:

@@ -1,22 +1,18 @@
 """Our best attacks. `effort` scales the number of restarts, and `seed` chooses them."""
 
-import numpy as np
-
+from milpverify import tuning
 from milpverify.arrays import Floats
-from milpverify.attacks.landscape import Landscape, attempt
 from milpverify.attacks.lowest import lower_margin
 from milpverify.attacks.nearest import NearestSearch
+from milpverify.attacks.space import SearchSpace, attempt
 from milpverify.attacks.supports import SupportSearch
 from milpverify.problem import Problem
 from milpverify.regions import COSTS, Cost, Norm
 
-# Turns, or rounds of swaps, for each unit of effort.
-TURNS, SWAPS = 2, 8
-
 
 def find_violation(problem: Problem, deadline: float, effort: int = 1, seed: int = 0) -> Floats | None:
     """Any accepted witness, if one turns up."""
-    return attempt(problem, deadline, seed, lambda land: _any(land, effort))
+    return attempt(problem, deadline, seed, lambda space: _any(space, effort))
 
 
 def find_cheapest(
@@ -24,59 +20,55 @@ def find_cheapest(
 ) -> Floats | None:
     """The cheapest accepted witness found. It is polished, so no point close to it is cheaper."""
 
-    def search(land: Landscape) -> Floats | None:
-        if cost.count or cost.norm is None or _is_sparse(land):
-            return _fewest(land, cost, effort, SWAPS)
-        return _nearest(land, cost, cost.norm, effort)
+    def search(space: SearchSpace) -> Floats | None:
+        if cost.count or cost.norm is None or _is_sparse(space):
+            return _fewest(space, cost, effort, tuning.SWAPS)
+        return _nearest(space, cost, cost.norm, effort)
 
     return attempt(problem, deadline, seed, search)
 
 
-def _is_sparse(land: Landscape) -> bool:
-    return land.problem.region.l0 < len(land.base)
+def _is_sparse(space: SearchSpace) -> bool:
+    return space.problem.region.l0 < len(space.base)
 
 
-def _is_bounded(land: Landscape) -> bool:
-    return bool(np.isfinite(land.high - land.low).all())
-
-
-def _any(land: Landscape, effort: int) -> Floats | None:
-    if _is_sparse(land):
-        return _fewest(land, None, effort, 2)
-    if not _is_bounded(land):
-        return _nearest(land, COSTS["linf"], "linf", effort)
+def _any(space: SearchSpace, effort: int) -> Floats | None:
+    if _is_sparse(space):
+        return _fewest(space, None, effort, 2)
+    if not space.problem.region.is_bounded:
+        return _nearest(space, COSTS["linf"], "linf", effort)
     for turn in range(effort):
-        if not land.expired and (witness := lower_margin(land, turn)) is not None:
+        if not space.expired and (witness := lower_margin(space, turn)) is not None:
             return witness
     return None
 
 
-def _nearest(land: Landscape, cost: Cost, norm: Norm, effort: int) -> Floats | None:
-    search, turns = NearestSearch(land, cost, norm, effort), land.afford(TURNS * effort, effort)
+def _nearest(space: SearchSpace, cost: Cost, norm: Norm, effort: int) -> Floats | None:
+    search, turns = NearestSearch(space, cost, norm, effort), space.afford(tuning.TURNS * effort, effort)
     if norm == "l1":
         # The optimum moves few inputs a long way, which the search over supports is better at.
-        search.adopt(_fewest(land, COSTS["count+l1"], effort, SWAPS // 2))
+        search.adopt(_fewest(space, COSTS["count+l1"], effort, tuning.SWAPS // 2))
     for turn in range(2 * turns + 1):
-        if land.expired or (turn >= turns and search.best.witness is not None):
+        if space.expired or (turn >= turns and search.best.witness is not None):
             break
         search.turn()
-    if search.best.witness is None and _is_bounded(land):
-        search.adopt(_any(land, effort))
+    if search.best.witness is None and space.problem.region.is_bounded:
+        search.adopt(_any(space, effort))
     return search.best.witness
 
 
-def _fewest(land: Landscape, cost: Cost | None, effort: int, swaps: int) -> Floats | None:
+def _fewest(space: SearchSpace, cost: Cost | None, effort: int, swaps: int) -> Floats | None:
     """Without a cost, the first witness will do."""
-    search = SupportSearch(land, cost or COSTS["l0"])
-    search.grow(land.rivals(effort))
+    search = SupportSearch(space, cost or COSTS["l0"])
+    search.grow(space.rivals(effort))
     for _ in range(effort):
-        if land.has_few_inputs or not search.crossed:
-            search.sample(land.afford(256, 32))
+        if space.has_few_inputs or not search.crossed:
+            search.sample(space.afford(tuning.RANDOM_STEPS, 32))
         for _ in range(swaps):
-            if land.expired or (cost is None and search.crossed):
+            if space.expired or (cost is None and search.crossed):
                 break
             search.swap()
         witness = search.finish(1 if cost is None else 3)
-        if land.expired or (cost is None and witness is not None):
+        if space.expired or (cost is None and witness is not None):
             break
     return search.best.witness

@@ -1,15 +1,13 @@
-"""The best moves against a linear function, a row per lane.
+"""The best moves against a linear function, a row per candidate.
 
 Input i gains `slope[i] >= 0` for each unit that it moves, and can move `room[i]` units.
 """
 
 import numpy as np
 
+from milpverify import tuning
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.regions import Norm
-
-# Each Newton step saturates more inputs, and few are left after this many.
-NEWTON_STEPS = 5
 
 
 def size(norm: Norm, steps: Floats) -> Floats:
@@ -26,9 +24,8 @@ def dot(left: Floats, right: Floats) -> Floats:
 def top(merit: Floats, counts: Ints) -> Bools:
     """In each row, a mask of that many entries of highest merit."""
     mask = np.empty(merit.shape, bool)
-    mask[np.arange(len(merit))[:, None], np.argsort(-merit, axis=1)] = (
-        np.arange(merit.shape[1]) < counts[:, None]
-    )
+    ranked = np.argsort(-merit, axis=1)
+    mask[np.arange(len(merit))[:, None], ranked] = np.arange(merit.shape[1]) < counts[:, None]
     return mask
 
 
@@ -58,7 +55,7 @@ def _fill_together(pace: Floats, worth: Floats, room: Floats, total: Floats) -> 
     """min(t * pace, room) for the t at which worth @ move = total. That sum is concave in t."""
     rate, t, move, missing = pace * worth, np.zeros_like(total), np.zeros_like(pace), total
     speed = rate.sum(axis=1)
-    for _ in range(NEWTON_STEPS):
+    for _ in range(tuning.NEWTON_STEPS):
         t = t + np.where(speed > 0, missing / speed, 0)
         free = t[:, None] * pace
         if (free <= room).all():

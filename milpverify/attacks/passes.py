@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from milpverify.activations import Activation
 from milpverify.arrays import Bools, Floats, Sparse
 from milpverify.network.circuit import Circuit
 
@@ -15,11 +16,14 @@ class _Layer(NamedTuple):
     matrix: Floats | Sparse
     transposed: Floats | Sparse
     bias: Floats
-    floor: Floats | None
+    activation: Activation | None
 
 
 class Passes:
-    """A circuit's layers in one floating-point type. Everything is indexed like the circuit's values."""
+    """A circuit's layers in one floating-point type. Everything is indexed like the circuit's values.
+
+    The heuristics know only ReLUs: they read a neuron's phase and slope from `values > floor`.
+    """
 
     def __init__(self, circuit: Circuit, dtype: type[np.floating]) -> None:
         self.dtype, self.inputs, self.size = dtype, circuit.inputs, circuit.inputs + circuit.size
@@ -27,20 +31,19 @@ class Passes:
         self.floor = np.concatenate([np.full(self.inputs, -np.inf), circuit.floor]).astype(dtype)[:, None]
         self.work = circuit.weights.nnz + 8 * circuit.size
         self._layers = []
-        for neurons, reads, weights, _ in circuit.layers:
+        for neurons, reads, weights, activation in circuit.layers:
             writes = slice(self.inputs + neurons.start, self.inputs + neurons.stop)
             matrix = weights.astype(dtype, copy=False)
-            floor = self.floor[writes] if circuit.kinds.rectified[neurons].any() else None
             bias = circuit.bias[neurons, None].astype(dtype)
-            self._layers.append(_Layer(writes, reads, matrix, matrix.T, bias, floor))
+            self._layers.append(_Layer(writes, reads, matrix, matrix.T, bias, activation))
 
     def values(self, points: Floats) -> Floats:
         values = np.empty((self.size, points.shape[1]), self.dtype)
         values[: self.inputs] = points
-        for writes, reads, matrix, _, bias, floor in self._layers:
-            z = np.add(matrix @ values[reads], bias, out=values[writes])
-            if floor is not None:
-                np.maximum(z, floor, out=z)
+        for writes, reads, matrix, _, bias, activation in self._layers:
+            z = matrix @ values[reads]
+            z += bias
+            values[writes] = activation.value(z) if activation else z
         return values
 
     def frozen(self, points: Floats, active: Bools) -> Floats:
@@ -48,15 +51,14 @@ class Passes:
         values, z = np.empty((2, self.size, points.shape[1]), self.dtype)
         values[: self.inputs] = z[: self.inputs] = points
         for writes, reads, matrix, _, bias, _ in self._layers:
-            np.multiply(
-                np.add(matrix @ values[reads], bias, out=z[writes]), active[writes], out=values[writes]
-            )
+            np.add(matrix @ values[reads], bias, out=z[writes])
+            np.multiply(z[writes], active[writes], out=values[writes])
         return np.asarray(z)
 
-    def pull(self, adjoint: Floats, active: Bools | Floats) -> Floats:
+    def backward(self, adjoint: Floats, active: Bools | Floats) -> Floats:
         """Turn weights on the values into gradients in the values, in place. Returns the inputs' part."""
-        for writes, reads, _, transposed, _, floor in reversed(self._layers):
-            flow = adjoint[writes] if floor is None else adjoint[writes] * active[writes]
+        for writes, reads, _, transposed, _, activation in reversed(self._layers):
+            flow = adjoint[writes] * active[writes] if activation else adjoint[writes]
             adjoint[reads] += transposed @ flow
         return adjoint[: self.inputs]
 

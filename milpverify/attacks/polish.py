@@ -5,15 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from milpverify.arrays import Floats
-from milpverify.attacks.incumbent import ball_of
-from milpverify.attacks.landscape import Landscape, attempt
+from milpverify.attacks.space import SearchSpace, attempt, ball_of
 from milpverify.attacks.supports import SupportSearch
 from milpverify.attacks.walk import cheapest_on_support
 from milpverify.problem import Problem
 from milpverify.properties import Conjunction
 from milpverify.regions import COSTS, Cost
-
-__all__ = ["cheapest_on_support", "polish"]
 
 
 def polish(
@@ -30,15 +27,15 @@ def polish(
         return None
     if region.l0 < len(start) or (cost is not None and cost.count):
         alone = replace(problem, goal=(conjunction,))
-        return attempt(alone, deadline, 0, lambda land: _sparse(land, cost or COSTS["l0"], start))
+        return attempt(alone, deadline, 0, lambda space: _sparse(space, cost or COSTS["l0"], start))
     ball = ball_of(region)
     norm = cost.norm if cost else ball and ball[0]
     witness = cheapest_on_support(problem, norm, start, conjunction, np.ones(len(start), bool), deadline)
     return problem.accept(np.clip(start, region.low, region.high)) if witness is None else witness
 
 
-def _sparse(land: Landscape, cost: Cost, start: Floats) -> Floats | None:
-    search = SupportSearch(land, cost)
+def _sparse(space: SearchSpace, cost: Cost, start: Floats) -> Floats | None:
+    search = SupportSearch(space, cost)
     search.trim(start)
     search.swap()
     return search.finish(1)

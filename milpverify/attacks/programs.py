@@ -1,4 +1,4 @@
-"""The convex programs within a cell. Each takes rows as they turn out to be needed."""
+"""The convex programs within a pattern. Each takes rows as they turn out to be needed."""
 
 from math import inf
 from typing import NamedTuple, Protocol
@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from milpverify.arrays import Floats, Ints
-from milpverify.attacks.cell import Rows
 from milpverify.attacks.distance import least_distance
+from milpverify.attacks.pattern import Halfspaces
 from milpverify.regions import Norm
 from milpverify.solvers.highs import Solver
 from milpverify.solvers.model import Model, Term
@@ -18,18 +18,18 @@ FEASIBILITY = 1e-9
 DEEPEST = 1.0
 
 
-class Optimum(NamedTuple):
-    """`pressure` is each added row's multiplier: positive where the row holds the objective back."""
+class Minimiser(NamedTuple):
+    """`duals` is each added row's multiplier: positive where the row holds the objective back."""
 
     u: Floats
     value: float
-    pressure: Floats
+    duals: Floats
 
 
-class Program(Protocol):
-    def add(self, rows: Rows) -> None: ...
+class ConvexProgram(Protocol):
+    def add(self, rows: Halfspaces) -> None: ...
 
-    def solve(self, deadline: float) -> Optimum | None: ...
+    def solve(self, deadline: float) -> Minimiser | None: ...
 
 
 class _Linear:
@@ -51,37 +51,35 @@ class _Linear:
 class LeastMargin(_Linear):
     """min t with every margin <= t."""
 
-    def __init__(self, goal: Rows, low: Floats, high: Floats) -> None:
+    def __init__(self, goal: Halfspaces, low: Floats, high: Floats) -> None:
         super().__init__()
-        self._u, t = (
-            self.model.add_variables(len(low), low, high),
-            self.model.add_variables(1, -DEEPEST, inf, 1.0),
-        )
+        self._u = self.model.add_variables(len(low), low, high)
+        t = self.model.add_variables(1, -DEEPEST, inf, 1.0)
         self._add([(self._u, goal.matrix), (t, -1.0)], goal.limits)
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Halfspaces) -> None:
         self._add([(self._u, rows.matrix)], rows.limits)
 
-    def solve(self, deadline: float) -> Optimum | None:
+    def solve(self, deadline: float) -> Minimiser | None:
         found = self._solve(deadline)
-        return found and Optimum(found[0][:-1], found[0][-1], found[1])
+        return found and Minimiser(found[0][:-1], found[0][-1], found[1])
 
 
 class LeastL1(_Linear):
     """min sum(p + q) with u = p - q."""
 
-    def __init__(self, goal: Rows, low: Floats, high: Floats) -> None:
+    def __init__(self, goal: Halfspaces, low: Floats, high: Floats) -> None:
         super().__init__()
         ends = np.maximum(np.concatenate([low, -high]), 0), np.maximum(np.concatenate([high, -low]), 0)
         self._parts = self.model.add_variables(2 * len(low), *ends, 1.0)
         self.add(goal)
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Halfspaces) -> None:
         self._add([(self._parts, np.hstack([rows.matrix, -rows.matrix]))], rows.limits)
 
-    def solve(self, deadline: float) -> Optimum | None:
+    def solve(self, deadline: float) -> Minimiser | None:
         found = self._solve(deadline)
-        return found and Optimum(np.subtract(*np.split(found[0], 2)), found[0].sum(), found[1])
+        return found and Minimiser(np.subtract(*np.split(found[0], 2)), found[0].sum(), found[1])
 
 
 class LeastLinf(_Linear):
@@ -90,7 +88,7 @@ class LeastLinf(_Linear):
     An end of the box becomes a row, v <= high * s, only once it is in the way. The norm is at least `least`.
     """
 
-    def __init__(self, goal: Rows, low: Floats, high: Floats, least: float) -> None:
+    def __init__(self, goal: Halfspaces, low: Floats, high: Floats, least: float) -> None:
         super().__init__()
         self._v = self.model.add_variables(len(low), np.where(low >= 0, 0, -1), np.where(high <= 0, 0, 1))
         self._s = self.model.add_variables(1, 0.0, 1 / max(least, FEASIBILITY), -1.0)
@@ -108,32 +106,34 @@ class LeastLinf(_Linear):
                 ends[passed] = inf
         return len(self.model.row_low) > before
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Halfspaces) -> None:
         self._add([(np.append(self._v, self._s), np.column_stack([rows.matrix, -rows.limits]))], 0.0)
 
-    def solve(self, deadline: float) -> Optimum | None:
+    def solve(self, deadline: float) -> Minimiser | None:
         while (found := self._solve(deadline)) and found[0][-1] > FEASIBILITY:
             u = found[0][:-1] / found[0][-1]
             if not self._confine(u, u):
-                return Optimum(u, 1 / found[0][-1], found[1])
+                return Minimiser(u, 1 / found[0][-1], found[1])
         return None
 
 
 class LeastL2:
     """min ||u||."""
 
-    def __init__(self, goal: Rows, low: Floats, high: Floats) -> None:
+    def __init__(self, goal: Halfspaces, low: Floats, high: Floats) -> None:
         self._rows, self._low, self._high = goal, low, high
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Halfspaces) -> None:
         self._rows = self._rows.join(rows)
 
-    def solve(self, deadline: float) -> Optimum | None:
+    def solve(self, deadline: float) -> Minimiser | None:
         found = least_distance(self._rows.matrix, self._rows.limits, self._low, self._high, deadline)
-        return found and Optimum(found[0], float(np.linalg.norm(found[0])), found[1])
+        return found and Minimiser(found[0], float(np.linalg.norm(found[0])), found[1])
 
 
-def program_for(norm: Norm | None, goal: Rows, low: Floats, high: Floats, least: float) -> Program:
+def program_for(
+    norm: Norm | None, goal: Halfspaces, low: Floats, high: Floats, least: float
+) -> ConvexProgram:
     if norm is None:
         return LeastMargin(goal, low, high)
     if norm == "linf":

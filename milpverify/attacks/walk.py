@@ -1,4 +1,8 @@
-"""The exact optimum in one activation pattern, repeated across the walls that hold it back."""
+"""The exact optimum in one activation pattern, repeated across the walls that hold it back.
+
+Within a pattern the circuit is affine, so the optimum is that of a convex program. A wall is where one ReLU
+switches. A ridge is a wall beyond which the margin falls faster, though it rises on the way there.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,45 +10,39 @@ from typing import NamedTuple
 
 import numpy as np
 
-from milpverify import clock
+from milpverify import clock, tuning
 from milpverify.arrays import Bools, Floats, Ints
-from milpverify.attacks.cell import Cell, Frame, Rows, pattern_at, unit_rows
 from milpverify.attacks.descent import approach
-from milpverify.attacks.landscape import Landscape, Lanes
 from milpverify.attacks.linear import cheapest_move, dot, room_against, size
+from milpverify.attacks.pattern import Halfspaces, Pattern, Subspace, phases_at, unit_rows
 from milpverify.attacks.programs import FEASIBILITY, program_for
+from milpverify.attacks.space import Batch, SearchSpace
 from milpverify.problem import Problem
 from milpverify.properties import Conjunction
 from milpverify.regions import Cost, Norm
 
-# Walls given to a program at first, and at most after each solve. Few walls of a cell ever bind.
-FIRST_WALLS, MORE_WALLS = 12, 32
 # Crossing walls stops once it gains less than this share, a hundredth of the default gap.
 PROGRESS = 1e-6
-# After this many crossings, or in a cell without violations, steps at these rates get on faster.
-PATIENCE, GLIDE = 3, np.geomspace(0.4, 0.02, 24)
-# Walls beyond which the margin falls faster that are weighed at a time, and how often one is leapt.
-RIDGES, LEAPS = 12, 4
-# Tangents stand in for a ball that is not the objective's. They converge only in few dimensions, so
-# their number times that of the inputs is held to this.
-TANGENT_WORK = 400
 # By how much, as a share of the step, a witness may have to overshoot the boundary to replay.
 NUDGES = (0.0, 5e-7, 2e-6, 6e-6, 1.5e-5, 4e-5, 1e-4, 1e-3, 1e-2)
 
 
-class Stop(NamedTuple):
-    """A cell's optimum, with the rows of its program, their multipliers, and the walls that hold it back."""
+class LocalOptimum(NamedTuple):
+    """A pattern's optimum, with the rows of its program, their duals, and the walls that hold it back.
 
-    cell: Cell
+    It is `final` once crossing those walls is known to gain nothing.
+    """
+
+    pattern: Pattern
     u: Floats
     value: float
-    rows: Rows
-    pressure: Floats
+    duals: Floats
+    rows: Halfspaces
     binding: Ints
     final: bool
 
 
-def _better(stop: Stop | None, other: Stop | None) -> Stop | None:
+def _better(stop: LocalOptimum | None, other: LocalOptimum | None) -> LocalOptimum | None:
     """The other one, if it makes real progress."""
     if stop is None or other is None:
         return stop or other
@@ -65,14 +63,14 @@ class Walk:
     ) -> None:
         self.problem, self.norm, self.conjunction, self.deadline = problem, norm, conjunction, deadline
         region = problem.region
-        base = np.clip(region.centre, region.low, region.high)
+        base = region.nearest
         free = np.flatnonzero(support & (region.low < region.high))
         self.start, origin = base.copy(), base.copy()
         self.start[free], origin[free] = np.clip(start, region.low, region.high)[free], region.centre[free]
         self._forced = np.abs(region.weights * (origin - region.centre))
         self._scale = self._step_size()
-        self.frame = Frame(origin, free, self._scale / region.weights[free])
-        self._low, self._high = self.frame.coordinates(region.low), self.frame.coordinates(region.high)
+        self.subspace = Subspace(origin, free, self._scale / region.weights[free])
+        self._low, self._high = self.subspace.coordinates(region.low), self.subspace.coordinates(region.high)
         radii: dict[Norm, float] = {
             "l2": max(region.l2**2 - self._forced @ self._forced, 0.0) ** 0.5,
             "l1": region.l1 - self._forced.sum(),
@@ -85,107 +83,109 @@ class Walk:
         own = float(Cost(False, "linf" if self.norm == "linf" else "l2").of(region, self.start))
         if own > 1e-6 * np.abs(region.weights * region.centre).max(initial=1.0):
             return own
-        frame = Frame(self.start, np.arange(circuit.inputs), 1 / region.weights)
-        limits = Cell(circuit, frame, pattern_at(circuit, self.start)).goal(self.conjunction).limits
+        subspace = Subspace(self.start, np.arange(circuit.inputs), 1 / region.weights)
+        limits = Pattern(circuit, subspace, phases_at(circuit, self.start)).goal(self.conjunction).limits
         widest = (region.weights * (region.high - region.low)).max()
         return max(own, float(min(-limits.min(initial=0.0), widest))) or 1.0
 
-    def optimum(self, crossings: int) -> Stop | None:
-        """The optimum of the start's cell, then of better cells across its walls and over its ridges."""
-        norm, u = self.norm, self.frame.coordinates(self.start)
+    def optimum(self, crossings: int) -> LocalOptimum | None:
+        """The optimum of the start's pattern, then of better ones across its walls and over its ridges."""
+        norm, u = self.norm, self.subspace.coordinates(self.start)
         if norm is None:
-            return self._cross(None, self._solve(None, self._cell_at(u), u), crossings)
-        stop = self._cross(norm, self._solve(norm, self._cell_at(u), u), min(crossings, PATIENCE))
+            return self._walk_from(None, u, crossings)
+        stop = self._walk_from(norm, u, min(crossings, tuning.FIRST_CROSSINGS))
         if crossings and (stop is None or not stop.final):
-            stop = self._cross(norm, _better(stop, self._settle(norm, self._glide(norm, stop))), crossings)
-        for _ in range(min(crossings, LEAPS)):
-            # Ridges are judged by multipliers, which a point that was drawn into a ball does not have.
-            if (
-                stop is None
-                or set(self._balls) - {norm[:2]}
-                or (beyond := self._over_ridge(norm, stop)) is None
-            ):
+            stop = self._cross(norm, _better(stop, self._settle(norm, self._shortcut(norm, stop))), crossings)
+        for _ in range(min(crossings, tuning.LEAPS)):
+            # Ridges are judged by duals, which a point that was drawn into a ball does not have.
+            has_duals = not set(self._balls) - {norm[:2]}
+            if stop is None or not has_duals or (beyond := self._over_ridge(norm, stop)) is None:
                 break
-            landed = self._cross(norm, self._solve(norm, self._cell_at(beyond), beyond), PATIENCE)
-            if _better(stop, landed) is stop:
+            arrived = self._walk_from(norm, beyond, tuning.FIRST_CROSSINGS)
+            if _better(stop, arrived) is stop:
                 break
-            stop = self._cross(norm, landed, crossings)
+            stop = self._cross(norm, arrived, crossings)
         return stop
 
-    def _cell_at(self, u: Floats) -> Cell:
+    def _walk_from(self, norm: Norm | None, u: Floats, crossings: int) -> LocalOptimum | None:
+        return self._cross(norm, self._solve(norm, self._pattern_of(u), u), crossings)
+
+    def _pattern_of(self, u: Floats) -> Pattern:
         circuit = self.problem.circuit
-        return Cell(circuit, self.frame, pattern_at(circuit, self.frame.point(u)))
+        return Pattern(circuit, self.subspace, phases_at(circuit, self.subspace.point(u)))
 
-    def _glide(self, norm: Norm, stop: Stop | None) -> Floats:
+    def _shortcut(self, norm: Norm, stop: LocalOptimum | None) -> Floats:
         """First-order steps, which cross many walls for the price of one program."""
-        land = Landscape(replace(self.problem, goal=(self.conjunction,)), self.deadline)
-        step = land.step(self.start if stop is None else self.frame.point(stop.u))
-        support = np.isin(np.arange(len(step)), self.frame.free)
-        lanes = approach(land, norm, Lanes(step[None], np.zeros(1, int), np.zeros(1)), GLIDE, support[None])
-        return self.frame.coordinates(land.point(lanes.steps[0]))
+        space = SearchSpace(replace(self.problem, goal=(self.conjunction,)), self.deadline)
+        step = space.step(self.start if stop is None else self.subspace.point(stop.u))
+        support = np.isin(np.arange(len(step)), self.subspace.free)
+        alone = Batch(step[None], np.zeros(1, int), np.zeros(1))
+        batch = approach(space, norm, alone, tuning.SHORTCUT_RATES, support[None])
+        return self.subspace.coordinates(space.point(batch.steps[0]))
 
-    def _settle(self, norm: Norm, u: Floats) -> Stop | None:
-        """The optimum of the cell of u or, if that holds no violation, of one where the margin is lower."""
-        cell = self._cell_at(u)
-        if stop := self._solve(norm, cell, u):
+    def _settle(self, norm: Norm, u: Floats) -> LocalOptimum | None:
+        """The optimum of u's pattern or, if that holds no violation, of one where the margin is lower."""
+        pattern = self._pattern_of(u)
+        if stop := self._solve(norm, pattern, u):
             return stop
-        stop = self._cross(None, self._solve(None, cell, u), PATIENCE)
-        return self._solve(norm, stop.cell, stop.u) if stop and stop.value <= FEASIBILITY else None
+        stop = self._cross(None, self._solve(None, pattern, u), tuning.FIRST_CROSSINGS)
+        return self._solve(norm, stop.pattern, stop.u) if stop and stop.value <= FEASIBILITY else None
 
-    def _cross(self, norm: Norm | None, stop: Stop | None, crossings: int) -> Stop | None:
+    def _cross(self, norm: Norm | None, stop: LocalOptimum | None, crossings: int) -> LocalOptimum | None:
         """Flip the ReLUs that hold the optimum back, for as long as that pays."""
         for _ in range(crossings):
             if stop is None or stop.final:
                 break
-            active = stop.cell.active.copy()
+            active = stop.pattern.active.copy()
             active[stop.binding] ^= True
-            across = _better(stop, self._solve(norm, Cell(self.problem.circuit, self.frame, active), stop.u))
+            flipped = Pattern(self.problem.circuit, self.subspace, active)
+            across = _better(stop, self._solve(norm, flipped, stop.u))
             stop = stop._replace(final=True) if across is stop else across
         return stop
 
     def _solve(
-        self, norm: Norm | None, cell: Cell, near: Floats, depth: float = 0.0, cap: float | None = None
-    ) -> Stop | None:
-        """The cell's optimum at `depth` inside the goal. A `cap` on each input replaces the balls."""
+        self, norm: Norm | None, pattern: Pattern, near: Floats, depth: float = 0.0, cap: float | None = None
+    ) -> LocalOptimum | None:
+        """The pattern's optimum at `depth` inside the goal. A `cap` on each input replaces the balls."""
         if clock.now() >= self.deadline:
             return None
-        goal = cell.goal(self.conjunction)
+        goal = pattern.goal(self.conjunction)
         rows = goal._replace(limits=goal.limits - depth * goal.matrix.any(axis=1))
         low, high = np.maximum(self._low, -(cap or np.inf)), np.minimum(self._high, cap or np.inf)
         program = program_for(norm, rows, low, high, self._forced.max() / self._scale)
         # What each row of the program stands for: a wall, or 0 for the rest.
         known: Ints = np.zeros(len(goal.limits), int)
-        walls = cell.beyond(near, -1e-6, len(near), known, FIRST_WALLS)
-        cuts: list[Rows] = []
+        walls = pattern.beyond(near, -1e-6, len(near), known, tuning.FIRST_WALLS)
+        cuts: list[Halfspaces] = []
         while True:
-            for added in [*cuts, cell.walls(walls)] if walls.size else cuts:
+            for added in [*cuts, pattern.walls(walls)] if walls.size else cuts:
                 program.add(added)
                 rows = rows.join(added)
             known = np.concatenate([known, np.zeros(len(cuts), int), walls])
             found = program.solve(self.deadline)
             if found is None:
                 return None
-            walls = cell.beyond(found.u, FEASIBILITY, MORE_WALLS, known)
+            walls = pattern.beyond(found.u, FEASIBILITY, tuning.MORE_WALLS, known)
             cuts = self._tangents(norm, found.u) if cap is None else []
-            spent = (known == 0).sum() - len(goal.limits) >= TANGENT_WORK / len(near)
+            spent = (known == 0).sum() - len(goal.limits) >= tuning.TANGENT_WORK / len(near)
             if not walls.size and (spent or not cuts):
-                binding = known[(found.pressure > FEASIBILITY) & (known > 0)]
-                stop = Stop(cell, found.u, found.value, rows, found.pressure, binding, not binding.size)
+                binding = known[(found.duals > FEASIBILITY) & (known > 0)]
+                stop = LocalOptimum(pattern, *found, rows, binding, final=not binding.size)
                 return self._drawn_in(norm, stop, depth) if cuts else stop
             cuts = [] if spent else cuts
 
-    def _over_ridge(self, norm: Norm, stop: Stop) -> Floats | None:
+    def _over_ridge(self, norm: Norm, stop: LocalOptimum) -> Floats | None:
         """Where the optimum would move if one more wall were crossed, if that promises to be cheaper.
 
-        The rows, summed with their multipliers, make one row with the same optimum. Each ridge bends it.
+        The rows, summed with their duals, make one row with the same optimum. Each ridge bends it.
         """
         count = len(self.conjunction.offset)
-        shares = (stop.pressure / stop.rows.lengths)[:count]
-        bends = stop.cell.ridges(self.conjunction, shares, stop.u, RIDGES)
+        shares = (stop.duals / stop.rows.lengths)[:count]
+        bends = stop.pattern.ridges(self.conjunction, shares, stop.u, tuning.RIDGES)
         if not len(bends.limits):
             return None
-        gradient = stop.pressure @ stop.rows.matrix + bends.matrix
-        limits = stop.pressure @ stop.rows.limits + bends.limits
+        gradient = stop.duals @ stop.rows.matrix + bends.matrix
+        limits = stop.duals @ stop.rows.limits + bends.limits
         base = np.clip(0.0, self._low, self._high)
         slope, room = np.abs(gradient), room_against(gradient, self._low - base, self._high - base)
         need = np.maximum(gradient @ base - limits, 0)
@@ -193,7 +193,7 @@ class Walk:
         values = np.where(dot(slope, room) >= need, size(norm, points), np.inf)
         return points[values.argmin()] if values.min() < stop.value * (1 - 10 * PROGRESS) else None
 
-    def _tangents(self, norm: Norm | None, u: Floats) -> list[Rows]:
+    def _tangents(self, norm: Norm | None, u: Floats) -> list[Halfspaces]:
         """Rows that cut u off from the balls that it is outside. They aim slightly inside."""
         return [
             unit_rows(normal[None], np.array([radius * (1 - PROGRESS)]))
@@ -202,20 +202,20 @@ class Walk:
             if not (norm and norm.startswith(ball)) and normal @ u > radius
         ]
 
-    def _drawn_in(self, norm: Norm | None, stop: Stop, depth: float) -> Stop | None:
+    def _drawn_in(self, norm: Norm | None, stop: LocalOptimum, depth: float) -> LocalOptimum | None:
         """A good point inside the balls, where tangents have not reached them.
 
         The ball's own norm is minimised with a cap on each input, which is bisected. Under L-infinity
         that converges to the optimum. The rest of the way to the stop is along a straight line.
         """
         ball: Norm = "l2" if "l2" in self._balls and norm not in ("l2", "l2sq") else "l1"
-        inner = self._solve(ball, stop.cell, stop.u, depth, np.inf)
+        inner = self._solve(ball, stop.pattern, stop.u, depth, np.inf)
         if norm is None or inner is None or inner.value > self._balls[ball]:
             return None
         low, high = np.abs(stop.u).max(), np.abs(inner.u).max()
         while high > 1.02 * low > 0:
             cap = (low * high) ** 0.5
-            capped = self._solve(ball, stop.cell, inner.u, depth, cap)
+            capped = self._solve(ball, stop.pattern, inner.u, depth, cap)
             if capped and capped.value <= self._balls[ball]:
                 inner, high = capped, cap
             else:
@@ -224,36 +224,43 @@ class Walk:
         way = way[np.all([size(ball, way) <= radius for ball, radius in self._balls.items()], axis=0)]
         return inner._replace(u=way[0], value=float(size(norm, way[:1])[0])) if len(way) else None
 
-    def witness(self, stop: Stop) -> Floats | None:
+    def witness(self, stop: LocalOptimum) -> Floats | None:
         """The first point that replays, of ones ever further past the boundary."""
         region = self.problem.region
         for u in self._nudged(stop):
             # A solver's zero may be a rounding error, which a count would take for a change.
-            x = self.frame.point(np.where(np.abs(u) > 2 * FEASIBILITY, u, 0.0))
+            x = self.subspace.point(np.where(np.abs(u) > 2 * FEASIBILITY, u, 0.0))
             witness = self.problem.accept(np.clip(x, region.low, region.high))
             if witness is not None:
                 return witness
         return None
 
-    def _nudged(self, stop: Stop) -> Iterator[Floats]:
+    def _nudged(self, stop: LocalOptimum) -> Iterator[Floats]:
         if self.norm is None:
             if stop.value <= NUDGES[1]:
                 yield stop.u
             return
-        goal = stop.cell.goal(self.conjunction)
-        # A longer step is the cheap way in, where it works. Otherwise the cell is solved again.
+        goal = stop.pattern.goal(self.conjunction)
+        # A longer step is the cheap way in, where it works. Otherwise the pattern is solved again.
         for nudge in NUDGES[:4]:
             yield stop.u * (1 + nudge)
-        deep = self._solve(None, stop.cell, stop.u)
+        deep = self._solve(None, stop.pattern, stop.u)
         if deep is None or deep.value >= 0:
             return
         reach = float(np.abs(goal.matrix @ stop.u).max()) or 1.0
         for nudge in NUDGES[1:]:
-            inside = self._solve(self.norm, stop.cell, stop.u, nudge * reach)
+            inside = self._solve(self.norm, stop.pattern, stop.u, nudge * reach)
             if inside is None:
                 break
             yield inside.u
         yield deep.u
+
+
+def polished(space: SearchSpace, norm: Norm | None, step: Floats, aim: int, support: Bools) -> Floats | None:
+    """The witness that a candidate gives once it is polished, or else as it is."""
+    start, conjunction = space.point(step), space.problem.goal[aim]
+    witness = cheapest_on_support(space.problem, norm, start, conjunction, support, space.deadline)
+    return space.accept(step) if witness is None else witness
 
 
 def cheapest_on_support(
@@ -268,14 +275,14 @@ def cheapest_on_support(
     """A witness that moves only the inputs in `support` (a mask or indices), or None if none is found.
 
     It has the least norm in the activation pattern of `start`, or in a better one up to `crossings`
-    cells away. Without a norm it has the lowest largest margin instead. Inputs that the region's box
+    patterns away. Without a norm it has the lowest largest margin instead. Inputs that the region's box
     keeps away from the centre move as little as they must.
     """
     mask = np.zeros(len(start), bool)
     mask[support] = True
     with np.errstate(all="ignore"):
         walk = Walk(problem, norm, start, conjunction, mask, deadline)
-        if not walk.frame.free.size or not len(conjunction.offset):
-            return problem.accept(np.clip(problem.region.centre, problem.region.low, problem.region.high))
+        if not walk.subspace.free.size or not len(conjunction.offset):
+            return problem.accept(problem.region.nearest)
         stop = walk.optimum(crossings)
         return None if stop is None else walk.witness(stop)

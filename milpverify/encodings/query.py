@@ -8,8 +8,8 @@ import numpy as np
 
 from milpverify.arrays import Floats, Ints
 from milpverify.bounding.propagate import neuron_bounds
-from milpverify.encodings.neurons import Affine, encode_circuit
-from milpverify.encodings.steps import Step, nearest
+from milpverify.encodings.neurons import AffineRows, encode_circuit
+from milpverify.encodings.steps import InputVariables
 from milpverify.network.circuit import Circuit, margin_circuit
 from milpverify.properties import Goal
 from milpverify.regions import Cost, Region
@@ -21,7 +21,7 @@ ROOM = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
-class Query:
+class BoundedQuery:
     """A circuit whose outputs are the goal's margins, with bounds on its neurons over the region.
 
     Each disjunct lists the margins that must all be <= 0.
@@ -39,13 +39,11 @@ class Query:
 
     @property
     def is_finite(self) -> bool:
-        return all(
-            np.isfinite(ends).all() for ends in (self.low, self.high, self.region.low, self.region.high)
-        )
+        return bool(np.isfinite(np.r_[self.low, self.high, self.region.low, self.region.high]).all())
 
 
 def is_empty(region: Region) -> bool:
-    return not region.contains(nearest(region))
+    return not region.contains(region.nearest)
 
 
 def costing_at_most(region: Region, cost: Cost, budget: float, fewest: float = 0.0) -> Region:
@@ -62,7 +60,7 @@ def bound_query(
     method: str = "deeppoly",
     deadline: float = inf,
     prune: bool = True,
-) -> Query:
+) -> BoundedQuery:
     """Bound the neurons. To `prune` is to drop disjuncts that cannot hold and rows that always do."""
     margins, edges, strict = margin_circuit(circuit, goal)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -72,7 +70,7 @@ def bound_query(
         least, most = (ends[-len(strict) :] for ends in (low, high))
         never = np.isfinite(least) & np.where(strict, least >= 0, least > 0)
         disjuncts = [rows[~(most[rows] < 0)] for rows in disjuncts if not never[rows].any()]
-    return Query(margins, region, low, high, disjuncts)
+    return BoundedQuery(margins, region, low, high, disjuncts)
 
 
 class Encoding:
@@ -82,9 +80,9 @@ class Encoding:
     are left to the caller: see `step.squares`.
     """
 
-    def __init__(self, query: Query, cost: Cost | None = None, negligible: float = TINY_ENTRY) -> None:
+    def __init__(self, query: BoundedQuery, cost: Cost | None = None, negligible: float = TINY_ENTRY) -> None:
         self.model = model = Model()
-        self.step = Step(model, query.region, cost)
+        self.step = InputVariables(model, query.region, cost)
         margins = encode_circuit(model, query.circuit, self.step.values, query.low, query.high, negligible)
         self.margin = self._encode_goal(query, margins, negligible)
         if cost is None:
@@ -92,7 +90,7 @@ class Encoding:
         else:
             model.high[self.margin] = 0.0
 
-    def _encode_goal(self, query: Query, margins: Affine, negligible: float) -> int:
+    def _encode_goal(self, query: BoundedQuery, margins: AffineRows, negligible: float) -> int:
         """For each row m of each disjunct, in units of its largest coefficient and with m <= most:
 
         m <= margin + (most + 1) * (1 - chosen),   sum(chosen) = 1,   margin >= -1,   chosen in {0, 1}
@@ -102,11 +100,8 @@ class Encoding:
         unit = np.where(unit > 0, unit, 1.0)
         most = np.maximum(query.high[query.circuit.size - len(margins.offset) :][rows] / unit, 0.0)
         margin = model.add_variables(1, -1.0, most.max(initial=0.0) + 1, name="margin")
-        slack = np.where(margins.rounding > negligible * margins.size, margins.rounding, 0.0)
-        terms, high = (
-            [(margins.variables, margins.matrix[rows]), (margin, -unit)],
-            (slack - margins.offset)[rows],
-        )
+        terms = [(margins.variables, margins.matrix[rows]), (margin, -unit)]
+        high = (margins.slack(negligible) - margins.offset)[rows]
         if len(query.disjuncts) > 1:
             chosen = model.add_binaries(len(query.disjuncts), "chosen")
             model.add_rows([(chosen, np.ones((1, len(chosen))))], 1.0, 1.0, name="choose")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from milpverify.arrays import Floats, Ints
-from milpverify.solvers.files import Row
+from milpverify.solvers.files import Constraint
 from milpverify.solvers.model import Model
 
 # The error, as a share of the bound's range, below which no tangent is added: 1% of the default gap.
@@ -25,17 +25,13 @@ class Squares:
         self.model, self.name, self.parts, self.bound, self.squared = model, name, parts, bound, squared
         self._squares: Ints = np.empty(0, int)
 
-    def exact(self) -> Row:
+    def exact(self) -> Constraint:
         """The quadratic row itself, for a solver that takes one."""
-        squares, bound = (
-            [(part, 1.0) for part in self.parts.tolist()],
-            [(int(self.bound[0]), -float(len(self.parts)))],
-        )
-        return (
-            Row(self.name, bound, "<=", 0.0, squares)
-            if self.squared
-            else Row(self.name, [], "<=", 0.0, squares + bound)
-        )
+        squares = [(part, 1.0) for part in self.parts.tolist()]
+        bound = [(int(self.bound[0]), -float(len(self.parts)))]
+        if self.squared:
+            return Constraint(self.name, bound, "<=", 0.0, squares)
+        return Constraint(self.name, [], "<=", 0.0, squares + bound)
 
     def approximate(self) -> None:
         """Begin with slopes that double, which miss a norm by at most 6% over their span."""

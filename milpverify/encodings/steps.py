@@ -15,13 +15,7 @@ from milpverify.solvers.model import Model
 INSIDE = 1e-12
 
 
-def nearest(region: Region) -> Floats:
-    """The point of the box that is closest to the centre in every norm at once."""
-    point: Floats = np.clip(region.centre, region.low, region.high)
-    return point
-
-
-class Step:
+class InputVariables:
     """The inputs of a bounded, non-empty region. With a cost, that becomes the model's objective.
 
     In a plain box, x = middle + half * input with -1 <= input <= 1. Otherwise, from the nearest point,
@@ -35,14 +29,13 @@ class Step:
         self.model, self.region = model, region
         self.squares: list[Squares] = []
         self._changed: Ints | None = None
-        anchor = nearest(region)
+        anchor = region.nearest
         self._free = free = np.flatnonzero((region.high > region.low) | (anchor != region.centre))
         if not free.size or (cost is None and region.is_box):
             middle, half = middle_and_half(region.low, region.high)
             self.values = Values(middle)
-            self.values.add(
-                free, model.add_variables(len(free), -1.0, 1.0, name="input", labels=free), half[free]
-            )
+            inputs = model.add_variables(len(free), -1.0, 1.0, name="input", labels=free)
+            self.values.add(free, inputs, half[free])
             return
         rise, fall = (region.high - anchor)[free], (anchor - region.low)[free]
         self._up = model.add_variables(len(free), 0.0, (rise > 0) * 1.0, name="up", labels=free)
@@ -50,11 +43,8 @@ class Step:
         self.values = Values(anchor)
         self.values.add(free, self._up, rise)
         self.values.add(free, self._down, -fall)
-        self._base, self._rise, self._fall = region.weights[free] * [
-            np.abs(anchor - region.centre)[free],
-            rise,
-            fall,
-        ]
+        self._base = (region.weights * np.abs(anchor - region.centre))[free]
+        self._rise, self._fall = region.weights[free] * rise, region.weights[free] * fall
         cost = cost or Cost(False, None)
         if cost.count or region.l0 < len(free):
             self._encode_count(float(cost.count))
@@ -70,13 +60,11 @@ class Step:
         model, free = self.model, self._free
         self._changed = changed = model.add_binaries(len(free), "changed", free)
         model.low[changed], model.cost[changed] = self._base > 0, price
-        model.add_rows(
-            [(self._up, 1.0), (self._down, 1.0), (changed, -1.0)], high=0.0, name="if_kept", labels=free
-        )
+        moves = [(self._up, 1.0), (self._down, 1.0)]
+        model.add_rows([*moves, (changed, -1.0)], high=0.0, name="if_kept", labels=free)
         if self.region.l0 < len(free):
-            model.add_rows(
-                [(changed, np.ones((1, len(free))))], high=np.floor(self.region.l0), name="l0_ball"
-            )
+            total = (changed, np.ones((1, len(free))))
+            model.add_rows([total], high=np.floor(self.region.l0), name="l0_ball")
 
     def _encode_norm(self, norm: Norm, radius: float, priced: bool) -> None:
         """With 0 <= share <= 1, and `unit` the largest norm that the region allows,
@@ -87,9 +75,8 @@ class Step:
         model, free = self.model, self._free
         extent = self._base + np.maximum(self._rise, self._fall)
         unit = min(radius, float(np.linalg.norm(extent, {"linf": inf, "l1": 1}.get(norm, 2))))
-        share = model.add_variables(
-            1, 0.0, 1.0, priced * unit ** (2 if norm == "l2sq" else 1), name=f"{norm}_share"
-        )
+        price = priced * unit ** (2 if norm == "l2sq" else 1)
+        share = model.add_variables(1, 0.0, 1.0, price, name=f"{norm}_share")
         size = [(self._up, self._rise), (self._down, self._fall)]
         if norm == "linf":
             model.add_rows([*size, (share, -unit)], high=-self._base, name="linf", labels=free)
@@ -100,9 +87,8 @@ class Step:
             # Scaled so that a typical part is near 1, however many there are.
             root = len(free) ** 0.5
             parts = model.add_variables(len(free), 0.0, root, name="size", labels=free)
-            model.add_rows(
-                [*size, (parts, -unit / root)], -self._base, -self._base, name="sizing", labels=free
-            )
+            terms = [*size, (parts, -unit / root)]
+            model.add_rows(terms, -self._base, -self._base, name="sizing", labels=free)
             self.squares.append(Squares(model, norm, parts, share, squared=norm == "l2sq"))
 
     def name_inputs(self) -> None:

@@ -10,10 +10,11 @@ from milpverify.arrays import Floats
 from milpverify.attacks.classic import ATTACKS
 from milpverify.attacks.deepening import Deepening
 from milpverify.attacks.depth import deeper, is_tie, noise
-from milpverify.problem import GRAINS, SEARCH_SHARE, WITHIN_GAP, Outcome, Problem, Settings
-from milpverify.regions import Cost, Region
+from milpverify.problem import SEARCH_SHARE, WITHIN_GAP, WITNESS_ROUNDINGS, Outcome, Problem, Settings
+from milpverify.regions import Cost
 from milpverify.search.solve import decide, minimize
 
+# The noise is how far another runtime may move a score. A witness that is no deeper than that is a tie.
 # A witness that costs nothing to move is left alone once it is this many times as deep as the noise.
 COMFORTABLE = 100
 # A search past a tie looks for points that are this many times as deep as the noise.
@@ -46,7 +47,7 @@ def minimize_clearly(problem: Problem, cost: Cost, settings: Settings) -> Outcom
     witness = deepened(problem, cost, witness, budget, settings)
     if _is_tie(problem, witness):
         # So close to the sample, the gap is finer than the model's type. A few roundings count as closed too.
-        rounding = WITHIN_GAP * GRAINS * problem.grain(cost, witness)
+        rounding = WITHIN_GAP * WITNESS_ROUNDINGS * problem.rounding_cost(cost, witness)
         budget = max(budget, (outcome.lower if closed else upper) + rounding)
         witness = deepened(problem, cost, witness, budget, settings)
         witness = _past_tie(problem, cost, witness, budget, settings, began)
@@ -54,7 +55,7 @@ def minimize_clearly(problem: Problem, cost: Cost, settings: Settings) -> Outcom
     cleared = replace(outcome, witness=witness, upper=upper)
     if not closed:
         return cleared
-    return replace(cleared if problem.closed(cost, gap, cleared) else outcome, proved=True, reason="")
+    return replace(cleared if problem.closed(cost, gap, cleared) else outcome, proved=True, reason=None)
 
 
 def _is_tie(problem: Problem, witness: Floats) -> bool:
@@ -86,14 +87,12 @@ def _past_tie(
     """
     if settings.method not in ("exact", "milp") or not _is_tie(problem, witness):
         return witness
-    circuit, now = problem.circuit, clock.now()
+    circuit, region, now = problem.circuit, problem.region, clock.now()
     # Where every score is 0 there is no noise to go by, and the sample's own scores set the scale.
-    scale = max(
-        noise(circuit, problem.epsilon, x, circuit.forward(x)) for x in (witness, problem.region.centre)
-    )
-    region = problem.region
+    scale = max(noise(circuit, problem.epsilon, x, circuit.forward(x)) for x in (witness, region.centre))
     if cost:
-        region = _affordable(region, cost, witness, budget - problem.grain(cost, witness))
+        changes = int(np.count_nonzero(witness - region.centre)) if cost.count else None
+        region = cost.ball(region, budget - problem.rounding_cost(cost, witness), changes)
 
     def accept(candidate: Floats) -> Floats | None:
         found = problem.accept(candidate)
@@ -106,10 +105,3 @@ def _past_tie(
     clear = replace(problem, region=region, goal=goal, accept=accept)
     found = decide(clear, Settings(deadline=deadline, threads=settings.threads)).witness
     return witness if found is None else found
-
-
-def _affordable(region: Region, cost: Cost, witness: Floats, budget: float) -> Region:
-    """The points within the budget that change no more inputs than the witness."""
-    paid = float(Cost(cost.count, None).of(region, witness))
-    region = region.within("l0", paid) if cost.count else region
-    return region.within(cost.norm, max(budget - paid, 0.0)) if cost.norm else region

@@ -1,19 +1,17 @@
-"""A stack of open subproblems, worked off depth first by one or more threads."""
+"""The branch and bound under every search: open cells, worked off by one or more threads."""
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
-from milpverify import clock
+from milpverify import clock, tuning
 from milpverify.bounding.evidence import Evidence
 from milpverify.reasons import Reason
 
 Item = TypeVar("Item")
 Part = TypeVar("Part", covariant=True)
-
-ALONE = 0.03  # seconds before further threads join, since most searches are over by then
 
 
 @dataclass(frozen=True)
@@ -30,8 +28,7 @@ class Split(Generic[Part]):
     cells: Sequence[Part]
 
 
-@dataclass(frozen=True)
-class Undecided:
+class Undecided(NamedTuple):
     """The cell can be neither emptied nor shown to hold a witness, so the search can prove nothing."""
 
     reason: Reason
@@ -43,20 +40,22 @@ Step: TypeAlias = Closed | Split[Item] | Undecided
 
 
 class Frontier(Generic[Item]):
-    """It keeps no reference to its owner, so that an abandoned search frees its cells at once.
+    """A stack of cells, so the search is depth first. A subclass may `_take` them in another order.
 
-    An empty frontier is a proof only if no cell was left `undecided`.
+    An empty frontier is a proof only if no cell was left `undecided`. It keeps no reference to its owner, so
+    that an abandoned search frees its cells at once.
     """
 
     def __init__(self, items: Iterable[Item]) -> None:
         self.items = list(items)
+        self.in_hand: dict[int, Item] = {}  # the item that each busy thread is working on
         self.undecided: Undecided | None = None
-        self._busy, self._failed = 0, False
+        self.given_up, self._failed = 0, False
         self._changed = threading.Condition()
 
     def run(self, expand: Callable[[Item], Step[Item]], threads: int, stop: Callable[[], bool]) -> bool:
         """Work until the stack is empty, which gives True, or until `stop`. It may be run again."""
-        joined = clock.now() + ALONE
+        joined = clock.now() + tuning.SOLO_SECONDS
         self._work(expand, lambda: stop() or (threads > 1 and clock.now() > joined))
         if threads > 1 and self.items and not stop():
             with ThreadPoolExecutor(threads - 1) as pool:
@@ -66,22 +65,29 @@ class Frontier(Generic[Item]):
                     other.result()
         return not self.items
 
+    def give_up(self, doubt: Undecided, cells: int = 1) -> None:
+        with self._changed:
+            self.undecided, self.given_up = doubt, self.given_up + cells
+
+    def _take(self) -> Item:
+        """Remove the next item. The lock is held, and there is one."""
+        return self.items.pop()
+
     def _work(self, expand: Callable[[Item], Step[Item]], stop: Callable[[], bool]) -> None:
         try:
             while not stop():
                 with self._changed:
-                    self._changed.wait_for(lambda: self.items or not self._busy or self._failed)
+                    self._changed.wait_for(lambda: self.items or not self.in_hand or self._failed)
                     if self._failed or not self.items:
                         return
-                    item = self.items.pop()
-                    self._busy += 1
+                    item = self.in_hand[threading.get_ident()] = self._take()
                 step = expand(item)
                 with self._changed:
                     if isinstance(step, Split):
                         self.items.extend(step.cells)
                     elif isinstance(step, Undecided):
-                        self.undecided = step
-                    self._busy -= 1
+                        self.give_up(step)
+                    del self.in_hand[threading.get_ident()]
                     self._changed.notify_all()
         except BaseException:
             with self._changed:

@@ -1,38 +1,43 @@
 """Splitting the inputs, for circuits that have few."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
-from milpverify.arrays import Bools, Floats
+from milpverify import tuning
+from milpverify.arrays import Floats
+from milpverify.bounding.evidence import Evidence
 from milpverify.bounding.lanes import LANES
 from milpverify.bounding.propagate import Bounds
 from milpverify.problem import Effort
 from milpverify.regions import Region
+from milpverify.search.batches import BoxBatch
 from milpverify.search.boxes import bound_tile
 from milpverify.search.branching import FEW_NEURONS, Start
+from milpverify.search.frontier import Closed, Split, Step
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.root import Root
 
-FEW_INPUTS = 8  # up to here, splitting the inputs beats splitting the neurons
-PATIENCE = 12  # halvings of a box with few unstable ReLUs before it becomes a cell; others get 16 times that
 
+@dataclass(frozen=True, eq=False)
+class Boxes(BoxBatch):
+    """Up to LANES boxes of the root's values. `idle` is how much of `tuning.BOX_PATIENCE` each has used."""
 
-class Boxes(NamedTuple):
-    """Up to LANES boxes of the root, each with its open disjuncts and the patience it has used."""
-
-    low: Floats
-    high: Floats
-    wanted: Bools
     idle: Floats
 
 
 def has_few_inputs(region: Region) -> bool:
-    return region.is_box and int((region.high > region.low).sum()) <= FEW_INPUTS
+    return region.is_box and int((region.high > region.low).sum()) <= tuning.HALVED_INPUTS
 
 
 def halve(root: Root, incumbent: Incumbent, region: Region, boxes: Boxes) -> list[Boxes | Start]:
-    """Bound a tile of boxes, and halve those that stay open."""
+    """The cells that `halve_boxes` leaves."""
+    step = halve_boxes(root, incumbent, region, boxes)
+    return list(step.cells) if isinstance(step, Split) else []
+
+
+def halve_boxes(root: Root, incumbent: Incumbent, region: Region, boxes: Boxes) -> Step[Boxes | Start]:
+    """Bound a tile of boxes, and halve those that stay open. One that is out of patience becomes a cell."""
     inputs, (low, high) = root.margins.inputs, root.frame.box(region)
     np.maximum(boxes.low[:, :inputs], low, out=boxes.low[:, :inputs])
     np.minimum(boxes.high[:, :inputs], high, out=boxes.high[:, :inputs])
@@ -40,7 +45,7 @@ def halve(root: Root, incumbent: Incumbent, region: Region, boxes: Boxes) -> lis
     wanted = ~(found.margin > 0) & ~(boxes.low > boxes.high).any(axis=1, keepdims=True)
     alive = np.flatnonzero(wanted.any(axis=1))
     if not len(alive):
-        return []
+        return Closed(Evidence("crown"))
 
     points = root.frame.point(found.point[alive])
     margins = np.maximum.reduceat(root.margins.forward(points), root.edges[:-1], axis=1)
@@ -48,13 +53,13 @@ def halve(root: Root, incumbent: Incumbent, region: Region, boxes: Boxes) -> lis
     incumbent.consider(points[box], incumbent.problem.goal[disjunct], margins[box, disjunct])
 
     low, high, wanted = found.rest.low[alive], found.rest.high[alive], wanted[alive]
-    idle = boxes.idle[alive] + np.where(root.relaxation.unstable(low, high).sum(1) <= FEW_NEURONS, 1, 1 / 16)
-    stuck = np.argwhere(wanted & (idle > PATIENCE)[:, None]).tolist()
+    nearly_linear = root.relaxation.unstable(low, high).sum(axis=1) <= FEW_NEURONS
+    idle = boxes.idle[alive] + np.where(nearly_linear, 1, tuning.CROWDED_BOX_SHARE)
+    patient = idle <= tuning.BOX_PATIENCE
+    stuck = np.argwhere(wanted & ~patient[:, None]).tolist()
     cells = [Start(disjunct, Bounds(low[box], high[box])) for box, disjunct in stuck]
-    rows = np.flatnonzero(idle <= PATIENCE).repeat(2)
-    axis = (found.influence[alive] + 1e-9 * (high - low)[:, :inputs]).argmax(axis=1)[rows[::2]]
-    low, high, left = low[rows], high[rows], np.arange(0, len(rows), 2)
-    high[left, axis] = low[left + 1, axis] = low[left, axis] / 2 + high[left, axis] / 2
-    incumbent.count(Effort(splits=len(left)))
-    tiles = (slice(start, start + LANES) for start in range(0, len(rows), LANES))
-    return [*(Boxes(low[tile], high[tile], wanted[rows[tile]], idle[rows[tile]]) for tile in tiles), *cells]
+    # The width decides only where no input has any influence.
+    axes = (found.influence[alive] + 1e-9 * (high - low)[:, :inputs]).argmax(axis=1)
+    halves = Boxes(low, high, wanted, idle).take(patient).halved(axes[patient])
+    incumbent.count(Effort(splits=len(halves) // 2))
+    return Split([*(halves.take(slice(k, k + LANES)) for k in range(0, len(halves), LANES)), *cells])

@@ -9,29 +9,19 @@ from math import ceil, inf
 
 import numpy as np
 
-from milpverify.arrays import Floats
-from milpverify.encodings.query import Encoding, Query, bound_query, costing_at_most, is_empty
-from milpverify.encodings.steps import nearest
-from milpverify.problem import TIMED_OUT, Effort, Outcome, Problem, Settings
+from milpverify import tuning
+from milpverify.allowances import BOUND_ERROR
+from milpverify.allowances import CLEAR_MARGIN as CLEAR_MARGIN
+from milpverify.attacks.incumbent import BestWitness
+from milpverify.encodings.query import BoundedQuery, Encoding, bound_query, costing_at_most, is_empty
+from milpverify.problem import Effort, Outcome, Problem, Settings
+from milpverify.reasons import Reason
 from milpverify.regions import Cost, Region
+from milpverify.search.growth import Radii, grow
 from milpverify.search.milp_audit import audit
 from milpverify.search.milp_witness import nudge
 from milpverify.solvers.choice import find_solver
 from milpverify.solvers.model import Solution
-
-# A solver's margin is believed beyond this, which is 100 times its tolerances on the scaled model.
-CLEAR_MARGIN = 1e-5
-# The share by which a solver's bound on a cost is lowered, for those same tolerances.
-BOUND_ERROR = 1e-6
-# The radius grows by this factor. The last model is that much too wide, which loosens its big-Ms.
-GROWTH = 1.5
-# An incumbent this much cheaper than the last one is worth new bounds and a new model.
-RESTART = 0.8
-# The share of the time that is kept for making a witness of the solver's last incumbent.
-RESERVE = 0.03
-
-NO_BOUNDS = "the neurons have no finite bounds over this region"
-NO_REPLAY = "no point as cheap as the solver's optimum replays in the model's type"
 
 
 def decide_milp(problem: Problem, settings: Settings) -> Outcome:
@@ -41,7 +31,7 @@ def decide_milp(problem: Problem, settings: Settings) -> Outcome:
     if query is None or not query.disjuncts:
         return Outcome(proved=True, effort=Effort(query.unstable if query else 0))
     if not query.is_finite:
-        return Outcome(reason=NO_BOUNDS if settings.remaining > 0 else TIMED_OUT)
+        return Outcome(reason=Reason.OVERFLOW if settings.remaining > 0 else Reason.TIMED_OUT)
     encoding = Encoding(query).approximated()
     effort = Effort(query.unstable, int(encoding.model.integer.sum()))
     while True:
@@ -55,7 +45,7 @@ def decide_milp(problem: Problem, settings: Settings) -> Outcome:
                 return Outcome(witness=witness, effort=effort)
             encoding.refine(solution.x)
         if solution.status == "timeout":
-            return Outcome(reason=TIMED_OUT, effort=effort)
+            return Outcome(reason=Reason.TIMED_OUT, effort=effort)
         if len(encoding.model.row_low) == rows:
             outcome = audit(query, problem.accept, settings.deadline)
             return replace(outcome, effort=effort + outcome.effort)
@@ -67,17 +57,15 @@ def minimize_milp(problem: Problem, cost: Cost, settings: Settings) -> Outcome:
     region = problem.region
     if _dismissed(problem, region, settings):
         return Outcome(proved=True, lower=inf)
-    known = Outcome(lower=float(_measure(cost).of(region, nearest(region))))
-    known = _improved(known, problem, cost, problem.accept(nearest(region)))
-    if known.witness is None:
-        known = _grow(problem, cost, settings, known)
-    if known.witness is None:
-        return known
-    settings.progress(known)
-    return _descend(problem, cost, settings, known)
+    best = BestWitness(problem.price(cost), settings)
+    best.offer(problem.accept(region.nearest))
+    best.raise_lower(float(_measure(cost).of(region, region.nearest)))
+    if best.witness is None and (grown := _grow(problem, cost, best)).witness is None:
+        return grown
+    return _descend(problem, cost, best)
 
 
-def _bound(problem: Problem, region: Region, settings: Settings) -> Query | None:
+def _bound(problem: Problem, region: Region, settings: Settings) -> BoundedQuery | None:
     """None where there is nothing to bound."""
     if not problem.goal or is_empty(region):
         return None
@@ -91,18 +79,11 @@ def _dismissed(problem: Problem, region: Region, settings: Settings) -> bool:
 
 
 def _solve(encoding: Encoding, settings: Settings, **stops: float) -> Solution:
-    deadline = settings.deadline - min(RESERVE * max(settings.remaining, 0.0), 1.0)
+    deadline = settings.deadline - min(tuning.MILP_RESERVE * max(settings.remaining, 0.0), 1.0)
     solution = find_solver(settings.solver)(encoding.model, deadline, threads=settings.threads, **stops)
     if solution.status in ("optimal", "stopped", "timeout") and solution.bound < inf:
         return solution
-    return Solution(
-        "failed", reason=solution.reason or f"the solver called a solvable model {solution.status}"
-    )
-
-
-def _improved(known: Outcome, problem: Problem, cost: Cost, witness: Floats | None) -> Outcome:
-    upper = inf if witness is None else float(cost.of(problem.region, witness))
-    return replace(known, witness=witness, upper=upper) if upper < known.upper else known
+    return Solution("failed", detail=solution.detail or f"it called a solvable model {solution.status}")
 
 
 def _measure(cost: Cost) -> Cost:
@@ -110,92 +91,78 @@ def _measure(cost: Cost) -> Cost:
     return Cost(True, None) if cost.count else cost
 
 
-def _grow(problem: Problem, cost: Cost, settings: Settings, known: Outcome) -> Outcome:
+def _grow(problem: Problem, cost: Cost, best: BestWitness) -> Outcome:
     """Decide ever larger balls, until one holds a witness or covers the region."""
-    region, measure = problem.region, _measure(cost)
-    farthest = np.where(region.high - region.centre > region.centre - region.low, region.high, region.low)
-    widest = float(measure.of(region, farthest))
-    widest = min(widest, region.l0) if cost.count else widest
+    region, measure, settings = problem.region, _measure(cost), best.settings
+    widest = min(float(measure.of(region, region.farthest)), region.l0 if cost.count else inf)
     # Past this radius the sample itself is lost in the rounding of the step.
     horizon = (1 + float(measure.of(region, region.centre * 0))) / problem.epsilon
 
     def ball(radius: float) -> Region:
-        return (
-            region
-            if radius >= widest
-            else region.within("l0" if cost.count and radius else cost.norm or "linf", radius)
-        )
+        norm = cost.norm or "linf"
+        return region if radius >= widest else region.within("l0" if cost.count and radius else norm, radius)
 
-    radius, reason, undecided = 0.0 if cost.count else min(1.0, widest), "", 0
-    while (
-        radius > problem.epsilon**4
-        and settings.remaining > 0
-        and not _dismissed(problem, ball(radius), settings)
-    ):
-        radius /= 4
-    # One undecided ball may just touch the goal, and the next will cut into it.
-    while undecided < 3 or (not known.lower and radius < min(1.0, widest)):
+    def search(radius: float) -> Outcome:
         outcome = decide_milp(replace(problem, region=ball(radius)), settings)
-        known = _improved(
-            replace(known, effort=known.effort + outcome.effort), problem, cost, outcome.witness
-        )
-        if outcome.proved and radius >= widest:
-            return replace(known, proved=True, lower=inf)
+        best.count(outcome.effort)
+        best.offer(outcome.witness)
         if outcome.proved:
-            known = replace(known, lower=max(known.lower, radius + cost.count))
-            settings.progress(known)
-        reason, undecided = outcome.reason, 0 if outcome.proved else undecided + 1
-        if outcome.witness is not None or radius >= widest or reason == TIMED_OUT:
-            break
-        if settings.remaining <= 0:
-            return replace(known, reason=TIMED_OUT)
-        if widest == inf and radius > horizon:
-            reason = reason or f"no attack costs {radius:.3g} or less"
-            break
-        radius = max(ceil(radius * GROWTH), 1) if cost.count else radius * (GROWTH if outcome.proved else 4)
-    if widest == inf and reason not in (None, "", TIMED_OUT):
-        reason += "; an input range would let the search end"
-    return replace(known, reason=reason)
+            best.raise_lower(inf if radius >= widest else radius + cost.count)
+        endless = widest == inf and outcome.reason not in (Reason.TIMED_OUT, Reason.SOLVER_FAILED)
+        return replace(outcome, reason=Reason.UNBOUNDED) if endless else outcome
+
+    def widen(radius: float, proved: bool) -> float:
+        if cost.count:
+            return max(ceil(radius * tuning.MILP_GROWTH), 1)
+        return radius * (tuning.MILP_GROWTH if proved else tuning.GROWTH)
+
+    # The first ball is the largest that bounds alone dismiss.
+    first, smallest = 0.0 if cost.count else min(1.0, widest), problem.epsilon**4
+    while first > smallest and settings.remaining > 0 and not _dismissed(problem, ball(first), settings):
+        first /= tuning.GROWTH
+    last = horizon if widest == inf else widest
+    return grow(best, search, Radii(first, last, widen, usual=min(1.0, widest)))
 
 
-def _descend(problem: Problem, cost: Cost, settings: Settings, known: Outcome) -> Outcome:
-    """Minimise the cost over the ball that the witness bounds."""
-    fewest, budget, eager, depths = known.lower, inf, True, [1e-3, 1e-6]
-    while not problem.closed(cost, settings.gap, known):
-        if known.upper <= RESTART * budget:
-            budget = known.upper
+def _descend(problem: Problem, cost: Cost, best: BestWitness) -> Outcome:
+    """Minimise the cost over the ball that the witness bounds, in a new model whenever that shrinks a lot.
+
+    While it is `eager`, the solver stops at the first point that is cheap enough for a new model.
+    """
+    settings, fewest, budget, eager, depths = best.settings, best.lower, inf, True, [1e-3, 1e-6]
+    while not problem.closed(cost, settings.gap, best.outcome()):
+        if best.upper <= tuning.MILP_RESTART_SHARE * budget:
+            budget = best.upper
             query = _bound(problem, costing_at_most(problem.region, cost, budget, fewest), settings)
             if query is None or not query.disjuncts:
-                return replace(known, reason=NO_REPLAY)
+                return best.outcome(reason=Reason.NO_REPLAY)
             if not query.is_finite:
-                return replace(known, reason=NO_BOUNDS if settings.remaining > 0 else TIMED_OUT)
+                return best.outcome(reason=Reason.OVERFLOW if settings.remaining > 0 else Reason.TIMED_OUT)
             encoding = Encoding(query, cost).approximated()
-            known = replace(
-                known, effort=known.effort + Effort(query.unstable, int(encoding.model.integer.sum()))
-            )
-        model, before, rows = encoding.model, known.upper, len(encoding.model.row_low)
-        target, cutoff = RESTART * budget if eager else -inf, known.upper * (1 - settings.gap / 2)
+            best.count(Effort(query.unstable, int(encoding.model.integer.sum())))
+        model, before, rows = encoding.model, best.upper, len(encoding.model.row_low)
+        target = tuning.MILP_RESTART_SHARE * budget if eager else -inf
+        cutoff = best.upper * (1 - settings.gap / 2)
         solution = _solve(encoding, settings, gap=settings.gap / 4, target=target, cutoff=cutoff)
         if solution.x is not None:
-            witness = nudge(encoding, solution.x, problem.accept, settings.deadline)
-            known = _improved(known, problem, cost, witness)
+            best.offer(nudge(encoding, solution.x, problem.accept, settings.deadline))
             encoding.refine(solution.x)
-        if model.high[encoding.margin] == 0:
+        # A model that asks for a margin below zero leaves out violations, so it proves nothing.
+        if whole_goal := model.high[encoding.margin] == 0:
             lower = solution.bound - BOUND_ERROR * budget
-            if lower > known.upper * (1 + settings.gap):
-                return replace(known, reason="the solver's bound contradicts a witness")
-            if lower > known.lower:
-                known = replace(known, lower=min(lower if cost.norm else float(ceil(lower)), known.upper))
-        settings.progress(known)
-        if problem.closed(cost, settings.gap, known):
+            if lower > best.upper * (1 + settings.gap):
+                return best.outcome(reason=Reason.CONTRADICTED)
+            best.raise_lower(lower if cost.norm else float(np.ceil(lower)))
+        if problem.closed(cost, settings.gap, best.outcome()):
             break
         if solution.status == "timeout":
-            return replace(known, reason=TIMED_OUT)
+            return best.outcome(reason=Reason.TIMED_OUT)
         if solution.status == "failed":
-            return replace(known, reason=solution.reason if model.high[encoding.margin] == 0 else NO_REPLAY)
-        if known.upper - known.lower <= 4 * BOUND_ERROR * budget:
-            return replace(known, reason="the gap that was asked for is finer than the solver's tolerances")
-        if known.upper < before or len(model.row_low) > rows:
+            reason = Reason.SOLVER_FAILED if whole_goal else Reason.NO_REPLAY
+            return best.outcome(False, reason, solution.detail)
+        if best.upper - best.lower <= 4 * BOUND_ERROR * budget:
+            return best.outcome(reason=Reason.GAP_TOO_FINE)
+        if best.upper < before or len(model.row_low) > rows:
             continue
         if eager and solution.status == "stopped":
             eager = False
@@ -203,5 +170,5 @@ def _descend(problem: Problem, cost: Cost, settings: Settings, known: Outcome) -
             # The optimum's pattern only touches the goal. Look in all patterns for a point well inside.
             model.high[encoding.margin] = -depths.pop()
         else:
-            return replace(known, reason=NO_REPLAY)
-    return replace(known, proved=True, lower=min(known.lower, known.upper), reason="")
+            return best.outcome(reason=Reason.NO_REPLAY)
+    return replace(best.outcome(proved=True), lower=min(best.lower, best.upper))

@@ -6,45 +6,49 @@ float64 but is slower, so it runs only where the solver's margin is too near 0 t
 
 import numpy as np
 
-from milpverify.encodings.query import Encoding, Query
-from milpverify.problem import TIMED_OUT, Accept, Effort, Outcome
+from milpverify import tuning
+from milpverify.arrays import Floats
+from milpverify.attacks.incumbent import BestWitness
+from milpverify.bounding.evidence import Evidence
+from milpverify.encodings.query import BoundedQuery, Encoding
+from milpverify.problem import Accept, Effort, Outcome, Settings
+from milpverify.reasons import Reason
+from milpverify.search.frontier import Closed, Frontier, Split, Step, Undecided
 from milpverify.search.milp_witness import nudge, relaxed, solve_refined
 from milpverify.solvers.model import proves_infeasible, safe_bound
 
-TOO_CLOSE = "the margin is within rounding of zero: no witness replays, and no proof holds"
-# One open cell rules out a proof. After this many, a witness is not worth looking for either.
-OPEN_CELLS = 20
 
+def audit(query: BoundedQuery, accept: Accept, deadline: float) -> Outcome:
+    """A cell is the lower and the upper bounds of the model's binaries, as the two rows of an array."""
+    encoding, best = Encoding(query, negligible=0.0).approximated(), BestWitness(None, Settings())
+    model, binaries = encoding.model, np.flatnonzero(encoding.model.integer)
+    frontier = Frontier([np.stack([model.low[binaries], model.high[binaries]])])
 
-def audit(query: Query, accept: Accept, deadline: float) -> Outcome:
-    encoding = Encoding(query, negligible=0.0).approximated()
-    model = encoding.model
-    binaries = np.flatnonzero(model.integer)
-    cells, splits, left_open, reason = [(model.low[binaries], model.high[binaries])], 0, 0, ""
+    def step(cell: Floats) -> Step[Floats]:
+        low, high = model.low[binaries], model.high[binaries] = cell
+        solution = solve_refined(encoding, solver, deadline)
+        if solution.status == "timeout":
+            return Undecided(Reason.TIMED_OUT)
+        status, duals = solution.status, solution.duals
+        is_positive = status == "optimal" and duals is not None and safe_bound(model, duals) > 0
+        if is_positive or (status == "infeasible" and proves_infeasible(model, duals)):
+            return Closed(Evidence("highs", duals=duals))
+        if (low == high).all():
+            best.offer(None if solution.x is None else nudge(encoding, solution.x, accept, deadline))
+            return Undecided(Reason.SOLVER_FAILED if solution.detail else Reason.NO_REPLAY, solution.detail)
+        # The most fractional binary is fixed, and the side that it leans to is searched first.
+        values = low if solution.x is None else solution.x[binaries]
+        split = np.where(low < high, np.abs(values - 0.5), np.inf).argmin()
+        best.count(Effort(splits=1))
+        here, leans = np.arange(len(binaries)) == split, values[split] >= 0.5
+        return Split([np.where(here, side, cell) for side in (not leans, leans)])
+
+    def stop() -> bool:
+        timed_out = frontier.undecided == Undecided(Reason.TIMED_OUT)
+        return best.settled or timed_out or frontier.given_up >= tuning.AUDIT_OPEN_CELLS
+
     with relaxed(model) as solver:
-        while cells and left_open < OPEN_CELLS:
-            low, high = model.low[binaries], model.high[binaries] = cells.pop()
-            solution = solve_refined(encoding, solver, deadline)
-            if solution.status == "timeout":
-                return Outcome(reason=TIMED_OUT, effort=Effort(splits=splits))
-            if solution.status == "infeasible" and proves_infeasible(model, solution.duals):
-                continue
-            if (
-                solution.status == "optimal"
-                and solution.duals is not None
-                and safe_bound(model, solution.duals) > 0
-            ):
-                continue
-            if (low == high).all():
-                witness = None if solution.x is None else nudge(encoding, solution.x, accept, deadline)
-                if witness is not None:
-                    return Outcome(witness=witness, effort=Effort(splits=splits))
-                left_open, reason = left_open + 1, solution.reason or TOO_CLOSE
-            else:
-                values = low if solution.x is None else solution.x[binaries]
-                split = np.where(low < high, np.abs(values - 0.5), np.inf).argmin()
-                for side in (values[split] < 0.5, values[split] >= 0.5):
-                    here = np.arange(len(binaries)) == split
-                    cells.append((np.where(here, side, low), np.where(here, side, high)))
-                splits += 1
-    return Outcome(proved=not left_open, reason=reason, effort=Effort(splits=splits))
+        done = frontier.run(step, 1, stop)
+    if best.settled or frontier.undecided is None:
+        return best.outcome(proved=done and not best.settled)
+    return best.outcome(False, *frontier.undecided)

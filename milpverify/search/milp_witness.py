@@ -48,10 +48,8 @@ def nudge(encoding: Encoding, solution: Floats, accept: Accept, deadline: float)
     with relaxed(model) as solver:
         model.low[binaries] = model.high[binaries] = solution[binaries].round()
         best = solve_refined(encoding, solver, deadline)
-        candidates = chain(
-            () if best.x is None else _ever_deeper(encoding, solver, best.x, deadline), [solution]
-        )
-        witnesses = (accept(encoding.step.point(candidate)) for candidate in candidates)
+        deeper = () if best.x is None else _ever_deeper(encoding, solver, best.x, deadline)
+        witnesses = (accept(encoding.step.point(candidate)) for candidate in chain(deeper, [solution]))
         witness = next((witness for witness in witnesses if witness is not None), None)
     kept = np.arange(len(model.row_low)) < old_rows
     if best.duals is not None:

@@ -6,47 +6,42 @@ from math import inf
 
 import numpy as np
 
-from milpverify import clock
-from milpverify.problem import TIMED_OUT, Outcome, Problem, Settings
-from milpverify.regions import Cost, Region
-from milpverify.search.branching import UNDECIDED
+from milpverify import clock, tuning
+from milpverify.problem import Outcome, Problem, Settings
+from milpverify.reasons import Reason
+from milpverify.regions import Cost
 from milpverify.search.exact import Search
+from milpverify.search.frontier import Undecided
+from milpverify.search.growth import Radii, grow
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.root import out_of_reach
 
-RESTART = 0.9  # root bounds are worth redoing once the radius has shrunk to this share
-FIRST_LOWER = 1.0  # seconds after which a search stops briefly for a first lower bound
-LAST_SHARE = 0.15  # of the time limit, for raising the lower bound of a search that will not finish
-GROWTH = 4.0  # of an unbounded region's radius, while no attack is known
+# No ball is larger or smaller than this, so that its bounds stay well within the range of float32.
+LARGEST_RADIUS, SMALLEST_RADIUS = 1e30, 1e-30
 
 
 class Minimisation:
+    """Under a count, `changes` is the number of inputs that a ball lets change. Otherwise it is None."""
+
     def __init__(self, problem: Problem, cost: Cost, settings: Settings) -> None:
         self.problem, self.cost, self.settings = problem, cost, settings
         self.incumbent = Incumbent(problem, cost, settings)
-        self.began, self.doubt = clock.now(), ""
+        self.began, self.doubt = clock.now(), Undecided(Reason.TIMED_OUT)
 
     def run(self) -> Outcome:
-        incumbent, region = self.incumbent, self.problem.region
-        incumbent.offer(self.problem.accept(np.clip(region.centre, region.low, region.high)))
+        incumbent = self.incumbent
+        incumbent.offer(self.problem.accept(self.problem.region.nearest))
         if incumbent.upper > 0:
             incumbent.attack()
         finished = incumbent.upper == 0 or (self._by_count() if self.cost.count else self._by_norm(None))
         if not finished:
-            return incumbent.outcome(reason=self.doubt or TIMED_OUT)
+            return incumbent.outcome(False, *self.doubt)
         if incumbent.witness is None:
             incumbent.lower = inf
             return incumbent.outcome(proved=True)
         incumbent.raise_lower(incumbent.target if self.cost.norm else incumbent.upper)
         closed = self.problem.closed(self.cost, self.settings.gap, incumbent.outcome())
-        return incumbent.outcome(closed, "" if closed else UNDECIDED)
-
-    def _ball(self, changes: int | None, cost: float) -> Region:
-        """The points that cost at most this much, given how many inputs they may change."""
-        region = self.problem.region if changes is None else self.problem.region.within("l0", changes)
-        return (
-            region if self.cost.norm is None else region.within(self.cost.norm, max(0, cost - (changes or 0)))
-        )
+        return incumbent.outcome(closed, Reason.NO_REPLAY)
 
     def _by_count(self) -> bool:
         """A point that changes k inputs costs at least k, so each k below the target is one question."""
@@ -71,7 +66,7 @@ class Minimisation:
     def _by_norm(self, changes: int | None) -> bool:
         """Empty the ball of the incumbent's target, starting again whenever that has shrunk a lot."""
         incumbent, region = self.incumbent, self.problem.region
-        if incumbent.witness is None and not np.isfinite(region.high - region.low).all():
+        if incumbent.witness is None and not region.is_bounded:
             if not self._grow(changes):
                 return False
             if incumbent.witness is None:
@@ -85,13 +80,16 @@ class Minimisation:
             def stale(began_at: float = began_at) -> bool:
                 if self.cost.norm is None:
                     return incumbent.upper <= paid
-                return incumbent.target - paid < RESTART * began_at
+                return incumbent.target - paid < tuning.RESTART_SHARE * began_at
 
-            search = Search(incumbent, lambda: self._ball(changes, incumbent.target), follows=True)
+            search = Search(
+                incumbent, lambda: self.cost.ball(region, incumbent.target, changes), follows=True
+            )
             if self._finish(search, stale, changes) and not (search.doubt and stale()):
-                self.doubt = search.doubt
-                if search.doubt:
-                    self._raise_lower(changes, clock.now() + min(self.settings.remaining, FIRST_LOWER))
+                if search.frontier.undecided:
+                    self.doubt = search.frontier.undecided
+                    seconds = min(self.settings.remaining, tuning.FIRST_LOWER_SECONDS)
+                    self._raise_lower(changes, clock.now() + seconds)
                 return not search.doubt
         return False
 
@@ -103,12 +101,12 @@ class Minimisation:
             return search.run(lambda: stale() or clock.now() >= moment)
 
         if self.incumbent.lower <= (changes or 0):
-            pause = min(FIRST_LOWER, limit / 4)
+            pause = min(tuning.FIRST_LOWER_SECONDS, limit / 4)
             if run_until(self.began + pause) or stale():
                 return not search.frontier.items
             self._raise_lower(changes, clock.now() + pause / 10)
         total = search.left
-        if run_until(deadline - LAST_SHARE * limit if limit < inf else inf) or stale():
+        if run_until(deadline - tuning.LAST_LOWER_SHARE * limit if limit < inf else inf) or stale():
             return not search.frontier.items
         if search.left > total / 3:
             self._raise_lower(changes, deadline)
@@ -117,7 +115,7 @@ class Minimisation:
     def _proves(self, changes: int | None, cost: float, until: float) -> bool:
         """Whether it is shown by then that nothing up to this cost violates. The root is always bounded."""
         incumbent = self.incumbent
-        search = Search(incumbent, lambda: self._ball(changes, cost))
+        search = Search(incumbent, lambda: self.cost.ball(self.problem.region, cost, changes))
         done = search.run(lambda: incumbent.upper <= cost or bool(search.doubt) or clock.now() >= until)
         return done and not search.doubt and incumbent.upper > cost
 
@@ -127,12 +125,11 @@ class Minimisation:
         if self.cost.norm is None:
             return
         region = self.problem.region
-        corner = np.where(region.high - region.centre > region.centre - region.low, region.high, region.low)
-        ceiling = min(incumbent.target, float(self.cost.of(region, corner))) - paid
+        ceiling = min(incumbent.target, float(self.cost.of(region, region.farthest))) - paid
         while (now := clock.now()) < (until if incumbent.lower > paid else self.settings.deadline):
             proved = max(incumbent.lower - paid, 0)
             radius = proved + (ceiling - proved) / 3
-            if not radius > proved * 1.001 or radius < 1e-30:
+            if not radius > proved * 1.001 or radius < SMALLEST_RADIUS:
                 return
             # Every count from this one up is covered by the ball that leaves the count free.
             share = 0.3 if proved else 0.05
@@ -146,15 +143,15 @@ class Minimisation:
         incumbent, region = self.incumbent, self.problem.region
         if out_of_reach(self.problem):
             return True
-        radius = 0.01 * (float(np.abs(region.centre * region.weights).max()) or 1.0)
-        undecided = 0
-        while incumbent.witness is None and radius < 1e30 and self.settings.remaining > 0:
-            cost = (changes or 0) + radius
-            if self._proves(changes, cost, self.settings.deadline):
-                incumbent.raise_lower(cost if changes is None else 0)
-            elif (undecided := undecided + 1) > 2:  # a ball that only touches the goal is undecided too
-                break
-            radius *= GROWTH
-        if incumbent.witness is None and self.settings.remaining > 0:
-            self.doubt = "no attack lies within the lower bound, and the input range is unbounded"
+
+        def search(radius: float) -> Outcome:
+            proved = self._proves(changes, (changes or 0) + radius, self.settings.deadline)
+            if proved and changes is None:
+                incumbent.raise_lower(radius)
+            return Outcome(proved, reason=Reason.UNBOUNDED)
+
+        first = tuning.FIRST_RADIUS * (float(np.abs(region.centre * region.weights).max()) or 1.0)
+        radii = Radii(first, LARGEST_RADIUS / tuning.GROWTH, lambda radius, _: radius * tuning.GROWTH)
+        if grow(incumbent, search, radii).reason is Reason.UNBOUNDED and incumbent.witness is None:
+            self.doubt = Undecided(Reason.UNBOUNDED)
         return incumbent.witness is not None

@@ -1,11 +1,12 @@
 """The two questions, by any method: is there a violation, and which is the cheapest?"""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from milpverify import clock
+from milpverify import clock, tuning
 from milpverify.bounding.cells import Cell
 from milpverify.bounding.conditioning import condition
 from milpverify.bounding.cutting import add_facets
@@ -13,16 +14,21 @@ from milpverify.bounding.propagate import METHODS, NO_BALLS, Bounds, unbounded
 from milpverify.bounding.relaxation import relax
 from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
-from milpverify.problem import TIMED_OUT, Outcome, Problem, Settings
+from milpverify.problem import Outcome, Problem, Settings
+from milpverify.reasons import Reason
 from milpverify.regions import Cost
 from milpverify.search.boxes import bound_tile
 from milpverify.search.exact import Search
+from milpverify.search.frontier import Undecided
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.minimal import Minimisation
 
 
-def decide(problem: Problem, settings: Settings) -> Outcome:
-    """Find a violation in a bounded region, or prove that there is none."""
+def decide(problem: Problem, settings: Settings, abandon: Callable[[], bool] = lambda: False) -> Outcome:
+    """Find a violation in a bounded region, or prove that there is none.
+
+    The exact search treats `abandon` like its deadline, for a caller that may stop needing the answer.
+    """
     if not problem.goal:
         return Outcome(proved=True)
     if settings.method == "milp":
@@ -34,12 +40,14 @@ def decide(problem: Problem, settings: Settings) -> Outcome:
     incumbent = Incumbent(problem, None, settings)
     search = Search(incumbent, lambda: problem.region)
     if incomplete and search.frontier.items:
-        too_loose = f"{settings.method} bounds are too loose to decide"
-        return incumbent.outcome(reason=too_loose if settings.remaining > 0 else TIMED_OUT)
-    done = search.run(lambda: incumbent.settled or clock.now() >= settings.deadline)
+        if settings.remaining > 0:
+            return incumbent.outcome(False, Reason.TOO_LOOSE, settings.method)
+        return incumbent.outcome(reason=Reason.TIMED_OUT)
+    done = search.run(lambda: incumbent.settled or clock.now() >= settings.deadline or abandon())
     if incumbent.settled:
         return incumbent.outcome()
-    return incumbent.outcome(done and not search.doubt, search.doubt if done else TIMED_OUT)
+    doubt = search.frontier.undecided if done else Undecided(Reason.TIMED_OUT)
+    return incumbent.outcome(False, *doubt) if doubt else incumbent.outcome(proved=True)
 
 
 def minimize(problem: Problem, cost: Cost, settings: Settings) -> Outcome:
@@ -54,13 +62,13 @@ def minimize(problem: Problem, cost: Cost, settings: Settings) -> Outcome:
         return minimize_milp(problem, cost, settings)
     incumbent = Incumbent(problem, cost, replace(settings, attacks=True))
     if settings.method == "heuristic":
-        incumbent.attack(effort=4)
+        incumbent.attack(effort=tuning.HEURISTIC_EFFORT)
     else:
         from milpverify.attacks.classic import classic_attack
 
         incumbent.offer(classic_attack(settings.method, problem, cost, settings.deadline))
-    found = "proves no lower bound" if incumbent.witness is not None else "found no attack"
-    return incumbent.outcome(reason=f"{settings.method} {found}")
+    reason = Reason.NO_ATTACK if incumbent.witness is None else Reason.NO_LOWER_BOUND
+    return incumbent.outcome(False, reason, settings.method)
 
 
 @cache

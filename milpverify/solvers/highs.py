@@ -9,7 +9,7 @@ import highspy
 import numpy as np
 from highspy import HighsModelStatus, HighsStatus
 
-from milpverify import clock
+from milpverify import clock, tuning
 from milpverify.arrays import Floats
 from milpverify.solvers.model import NOT_NUMERIC, Model, Solution, Status
 from milpverify.solvers.scaling import Scaled, scaled
@@ -24,9 +24,7 @@ STATUSES: dict[Any, Status] = {
 }
 """Every other status is a failure, "unbounded or infeasible" included."""
 
-# Up to this many non-zeros, presolving an LP takes longer than it saves.
-SMALL_LP = 200_000
-# How far a binary may be from 0 or 1. It multiplies each big-M, so HiGHS's 1e-6 blurs small margins.
+# How far a binary may be from 0 or 1. It multiplies each big-M, so HiGHS's 1e-6 would hide small margins.
 INTEGRALITY = 1e-7
 # These heuristics solve MILPs of their own. On big-M models they took half of all the time.
 _SUB_MIPS = ("mip_heuristic_run_rins", "mip_heuristic_run_rens", "mip_heuristic_run_root_reduced_cost")
@@ -56,18 +54,12 @@ class Solver:
         self._sent: list[Floats] = []
 
     def solve(
-        self,
-        deadline: float = inf,
-        *,
-        gap: float = 0.0,
-        target: float = -inf,
-        cutoff: float = inf,
-        start: Floats | None = None,
+        self, deadline: float = inf, *, gap: float = 0.0, target: float = -inf, cutoff: float = inf
     ) -> Solution:
         """Solve until `deadline`, on the clock of `clock.now`.
 
-        The rest is for a MILP. It begins at `start`, is optimal within the relative `gap`, and stops
-        once it has a point at or below `target` or a bound above `cutoff`.
+        The rest is for a MILP. It is optimal within the relative `gap`, and stops once it has
+        a point at or below `target` or a bound above `cutoff`.
         """
         if not self.model.is_numeric:
             return NOT_NUMERIC
@@ -76,11 +68,11 @@ class Solver:
         form = scaled(self.model)
         try:
             self._send(form)
-            self._run(form, deadline, gap, target, cutoff, start)
+            self._run(form, deadline, gap, target, cutoff)
             return self._read(form)
         except _Refused as error:
             self._highs = None
-            return Solution("failed", reason=str(error))
+            return Solution("failed", detail=str(error))
 
     def _set(self, **options: float | str) -> None:
         for name, value in options.items():
@@ -92,37 +84,28 @@ class Solver:
         if self._highs is None:
             self._highs, self._sent = highspy.Highs(), [np.empty(0)] * 5
             self._set(output_flag=False)
-            presolve = model.integer.any() or len(form.entries.values) > SMALL_LP
+            presolve = model.integer.any() or len(form.entries.values) > tuning.SMALL_LP
             for heuristic in _SUB_MIPS:
                 # Not checked: a release without this option is only slower.
                 self._highs.setOptionValue(heuristic, False)
             self._set(**{"presolve": "choose" if presolve else "off", **self._options})
         highs = self._highs
         low, high, cost, row_low, row_high = self._sent
-        self._sent = [
-            model.low.copy(),
-            model.high.copy(),
-            model.cost * form.cost_scale,
-            form.row_low,
-            form.row_high,
-        ]
+        costs = model.cost * form.cost_scale
+        self._sent = [model.low.copy(), model.high.copy(), costs, form.row_low, form.row_high]
         width, height = len(low), len(row_low)
-        if len(model.low) > width:
-            _check(
-                highs.addVars(len(model.low) - width, model.low[width:], model.high[width:]), "the variables"
-            )
+        if (new := len(model.low) - width) > 0:
+            _check(highs.addVars(new, model.low[width:], model.high[width:]), "the variables")
         moved = np.flatnonzero((low != model.low[:width]) | (high != model.high[:width]))
         if moved.size:
-            _check(
-                highs.changeColsBounds(moved.size, moved, model.low[moved], model.high[moved]), "the bounds"
-            )
+            ends = model.low[moved], model.high[moved]
+            _check(highs.changeColsBounds(moved.size, moved, *ends), "the bounds")
         every = np.arange(len(model.low))
-        if not np.array_equal(cost, self._sent[2]):
-            _check(highs.changeColsCost(every.size, every, self._sent[2]), "the costs")
+        if not np.array_equal(cost, costs):
+            _check(highs.changeColsCost(every.size, every, costs), "the costs")
         if model.integer.any() or width:
-            _check(
-                highs.changeColsIntegrality(every.size, every, model.integer.astype(np.uint8)), "the integers"
-            )
+            integer = model.integer.astype(np.uint8)
+            _check(highs.changeColsIntegrality(every.size, every, integer), "the integers")
         shifted = np.flatnonzero((row_low != form.row_low[:height]) | (row_high != form.row_high[:height]))
         for row in shifted.tolist():
             _check(highs.changeRowBounds(row, form.row_low[row], form.row_high[row]), "a row's bounds")
@@ -137,9 +120,7 @@ class Solver:
             still_feasible = width and not (moved.size or shifted.size or added)
             self._set(simplex_strategy=_PRIMAL_SIMPLEX if still_feasible else _DUAL_SIMPLEX)
 
-    def _run(
-        self, form: Scaled, deadline: float, gap: float, target: float, cutoff: float, start: Floats | None
-    ) -> None:
+    def _run(self, form: Scaled, deadline: float, gap: float, target: float, cutoff: float) -> None:
         highs, remaining = self._highs, max(deadline - clock.now(), 0.0)
         if not self.model.integer.any():
             # An LP's limit counts the time of all earlier runs too.
@@ -149,9 +130,6 @@ class Solver:
         target, cutoff = ((value - self.model.offset) * form.cost_scale for value in (target, cutoff))
         self._set(time_limit=remaining, mip_rel_gap=gap, mip_abs_gap=0.0, objective_target=target)
         self._set(mip_feasibility_tolerance=self._options.get("mip_feasibility_tolerance", INTEGRALITY))
-
-        if start is not None:
-            _check(highs.setSolution(len(start), np.arange(len(start)), start), "the starting point")
         self._branch(cutoff)
 
     def _branch(self, cutoff: float) -> None:
@@ -189,7 +167,7 @@ class Solver:
         verdict = highs.getModelStatus()
         status, is_lp = STATUSES.get(verdict, "failed"), not model.integer.any()
         if status == "failed" or (status == "infeasible" and not form.relaxes):
-            return Solution("failed", reason=f"HiGHS ended with: {highs.modelStatusToString(verdict)}")
+            return Solution("failed", detail=f"HiGHS ended with: {highs.modelStatusToString(verdict)}")
         if status == "infeasible":
             _, found, ray = highs.getDualRay() if is_lp else (None, False, 0.0)
             return Solution(status, bound=inf, duals=ray * form.row_scale if found else None)
@@ -199,7 +177,7 @@ class Solver:
         feasible = status == "optimal" or info.primal_solution_status == highspy.kSolutionStatusFeasible
         x = np.array(found.col_value) if feasible else None
         if x is not None and not (found.value_valid and np.isfinite(x).all()):
-            return Solution("failed", reason="HiGHS returned no finite point")
+            return Solution("failed", detail="HiGHS returned no finite point")
         objective = inf if x is None else float(model.cost @ x) + model.offset
         duals = None
         if is_lp:
@@ -217,8 +195,7 @@ def solve(
     gap: float = 0.0,
     target: float = -inf,
     cutoff: float = inf,
-    start: Floats | None = None,
     threads: int = 1,
 ) -> Solution:
     """Solve a model once. See `Solver.solve`."""
-    return Solver(model, threads).solve(deadline, gap=gap, target=target, cutoff=cutoff, start=start)
+    return Solver(model, threads).solve(deadline, gap=gap, target=target, cutoff=cutoff)

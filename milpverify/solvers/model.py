@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from milpverify.allowances import sum_rounding
 from milpverify.arrays import Bools, Floats, Ints, Sparse
 
 Values: TypeAlias = float | Floats
@@ -24,7 +25,8 @@ class Solution:
 
     `x` is the best feasible point, if any, and no feasible point has an objective below `bound`.
     `duals` has one entry per row of an LP, positive where the row's low end binds; for an infeasible
-    LP it is a dual ray. `stopped` means that the caller's target or cut-off was reached.
+    LP it is a dual ray. `stopped` means that the caller's target or cut-off was reached. `detail` is the
+    solver's account of a failure, for people to read.
     """
 
     status: Status
@@ -32,10 +34,10 @@ class Solution:
     objective: float = inf
     bound: float = -inf
     duals: Floats | None = None
-    reason: str = ""
+    detail: str = ""
 
 
-NOT_NUMERIC = Solution("failed", reason="the model holds a NaN or an infinite coefficient")
+NOT_NUMERIC = Solution("failed", detail="the model holds a NaN or an infinite coefficient")
 
 
 class Entries(NamedTuple):
@@ -115,9 +117,8 @@ class Model:
     def keep_rows(self, kept: Bools) -> None:
         """Drop the other rows. A `Solver` that has seen them is of no more use."""
         rows, columns, values = self.entries
-        self._entries = [
-            Entries((kept.cumsum() - 1)[rows[kept[rows]]], columns[kept[rows]], values[kept[rows]])
-        ]
+        renumbered, stay = kept.cumsum() - 1, kept[rows]
+        self._entries = [Entries(renumbered[rows[stay]], columns[stay], values[stay])]
         self.row_low, self.row_high = self.row_low[kept], self.row_high[kept]
         masks = np.split(kept, np.cumsum([len(labels) for _, labels in self._row_names], dtype=int))[:-1]
         blocks = zip(self._row_names, masks, strict=True)
@@ -159,8 +160,7 @@ def safe_bound(model: Model, duals: Floats, cost: Floats | None = None) -> float
     rows, columns, values = model.entries
     ends = np.where(duals > 0, model.row_low, model.row_high)
     duals, ends = np.where(np.isinf(ends), 0.0, duals), np.where(np.isinf(ends), 0.0, ends)
-    # A sum of n products is off by at most n * eps / 2 times the sum of their sizes.
-    rounding = (len(duals) + len(cost) + 4) * np.finfo(float).eps
+    rounding = sum_rounding(len(duals) + len(cost))
     with np.errstate(invalid="ignore", over="ignore"):
         products = values * duals[rows]
         reduced = cost - np.bincount(columns, products, len(cost))
@@ -205,11 +205,8 @@ def _canonical(entries: Entries, width: int) -> Entries:
     if not (places[1:] > places[:-1]).all():
         order = places.argsort(kind="stable")
         starts = np.flatnonzero(np.diff(places[order], prepend=-1))
-        rows, columns, values = (
-            rows[order[starts]],
-            columns[order[starts]],
-            np.add.reduceat(values[order], starts),
-        )
+        rows, columns = rows[order[starts]], columns[order[starts]]
+        values = np.add.reduceat(values[order], starts)
     kept = values != 0
     return Entries(rows[kept], columns[kept], values[kept])
 

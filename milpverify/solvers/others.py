@@ -1,11 +1,11 @@
 """Every other solver, through PuLP 3.3 or 4."""
 
 import inspect
+import operator
 import re
 import warnings
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
 from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +16,7 @@ import pulp
 
 from milpverify import clock
 from milpverify.errors import InputError
+from milpverify.solvers.files import Terms, constraints
 from milpverify.solvers.model import NOT_NUMERIC, Model, Solution, Status, safe_bound
 from milpverify.solvers.scaling import scaled
 
@@ -28,6 +29,7 @@ NEARLY_NO_GAP = 1e-12
 
 _STATUSES: dict[int, Status] = {1: "optimal", -1: "infeasible", -2: "unbounded", -4: "timeout"}
 _PULP3_OPTIMAL, _PULP3_FEASIBLE = 1, 2
+_SENSES = {"=": operator.eq, "<=": operator.le, ">=": operator.ge}
 _ALIASES = {"cbc": "coin"}
 
 # These classes let us close the gap, and tell a finished search from one that stopped with an incumbent.
@@ -71,7 +73,7 @@ class PulpSolver:
             with warnings.catch_warnings(action="ignore"):
                 return self._solve(model, deadline, threads)
         except Exception as error:  # Each solver's binding raises exceptions of its own.
-            return Solution("failed", reason=f"{self.name} failed: {' '.join(str(error).split())}")
+            return Solution("failed", detail=f"{self.name}: {' '.join(str(error).split())}")
 
     def _solve(self, model: Model, deadline: float, threads: int) -> Solution:
         problem, variables, relaxes = _translate(model)
@@ -94,7 +96,7 @@ class PulpSolver:
             if np.isfinite(x).all() and (np.abs(x - x.round())[model.integer] <= FRACTION).all():
                 objective = float(model.cost @ x) + model.offset
                 return Solution(status, x, objective, objective if status == "optimal" and proves else -inf)
-        return Solution("failed", reason=f"{self.name} stopped without an answer")
+        return Solution("failed", detail=f"{self.name} stopped without an answer")
 
     def _run(self, problem: Any, seconds: float, threads: int, has_integers: bool) -> tuple[Status, bool]:
         """Solve, and return the status and whether the variables hold a feasible point."""
@@ -144,34 +146,18 @@ def _status(problem: Any, result: Any) -> tuple[Status, bool]:
 
 def _translate(model: Model) -> tuple[Any, list[Any], bool]:
     form, problem = scaled(model), pulp.LpProblem("milpverify")
-    variables = [
-        problem.add_variable(f"v{index}", None if low == -inf else low, None if high == inf else high, kind)
-        for index, (low, high, kind) in enumerate(
-            zip(
-                model.low.tolist(),
-                model.high.tolist(),
-                np.where(model.integer, "Integer", "Continuous").tolist(),
-                strict=True,
-            )
-        )
-    ]
+    lows, highs = (
+        np.where(np.isinf(ends), np.array(None), ends).tolist() for ends in (model.low, model.high)
+    )
+    kinds = np.where(model.integer, "Integer", "Continuous").tolist()
+    variables = [problem.add_variable(f"v{k}", lows[k], highs[k], kind) for k, kind in enumerate(kinds)]
 
-    def total(columns: list[int], values: list[float]) -> Any:
-        return pulp.lpSum(value * variables[column] for column, value in zip(columns, values, strict=True))
+    def total(terms: Terms) -> Any:
+        return pulp.lpSum(value * variables[column] for column, value in terms if value)
 
-    priced = np.flatnonzero(model.cost)
-    problem += total(priced.tolist(), (model.cost[priced] * form.cost_scale * COST_BOOST).tolist())
-    rows, columns, values = form.entries
-    spans = pairwise(rows.searchsorted(np.arange(len(form.row_low) + 1)).tolist())
-    for (start, stop), low, high in zip(spans, form.row_low.tolist(), form.row_high.tolist(), strict=True):
-        row = total(columns[start:stop].tolist(), values[start:stop].tolist())
-        if low == high:
-            problem += row == low
-            continue
-        if low > -inf:
-            problem += row >= low
-        if high < inf:
-            problem += row <= high
+    problem += total(list(enumerate((model.cost * form.cost_scale * COST_BOOST).tolist())))
+    for row in constraints(model, form):
+        problem += _SENSES[row.sense](total(row.linear), row.end)
     if not problem.numConstraints():  # GLPK refuses a model without rows
         problem += problem.add_variable("spare", 0.0, 1.0) <= 1
     return problem, variables, form.relaxes
@@ -183,15 +169,13 @@ def find_other(name: str) -> PulpSolver:
     with warnings.catch_warnings(action="ignore"):
         known, wanted = pulp.listSolvers(), {name.lower(), _ALIASES.get(name.lower())}
         named = [each for each in known if each.lower() == name.lower()]
-        family = [
-            each for each in known if wanted & set(each.lower().split("_")) - {"cmd", "py", "dll", "pulp"}
-        ]
+        family_names = wanted - {"cmd", "py", "dll", "pulp"}
+        family = [each for each in known if family_names & set(each.lower().split("_"))]
         found = next((each for each in named + family if pulp.getSolver(each, msg=False).available()), None)
         if found is None:
             others = [each for each in pulp.listSolvers(onlyAvailable=True) if each.lower() != "highs"]
-            raise InputError(
-                f"--solver: {name!r} is not installed; installed are {', '.join(['highs', *others])}"
-            )
+            installed = ", ".join(["highs", *others])
+            raise InputError(f"--solver: {name!r} is not installed; installed are {installed}")
     solver = PulpSolver(found)
     _try_out(solver)
     return solver
@@ -206,5 +190,5 @@ def _try_out(solver: PulpSolver) -> None:
     model.add_rows([(x, 4.0)], high=3.0)
     solution = solver(model)
     if solution.status != "optimal" or abs(solution.objective + 0.5) > FRACTION:
-        cause = solution.reason or "its answer is wrong"
+        cause = solution.detail or "its answer is wrong"
         raise InputError(f"--solver: {solver.name} cannot solve a small mixed-integer model: {cause}")

@@ -11,7 +11,8 @@ from scipy.optimize import minimize
 from milpverify.attacks.classic import ATTACKS, classic_attack
 from milpverify.attacks.distance import least_distance
 from milpverify.attacks.heuristic import find_cheapest, find_violation
-from milpverify.attacks.polish import cheapest_on_support, polish
+from milpverify.attacks.polish import polish
+from milpverify.attacks.walk import cheapest_on_support
 from milpverify.formats.onnx import load_network
 from milpverify.network.heads import untargeted
 from milpverify.properties import Conjunction

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from milpverify.encodings.query import Query
+from milpverify.encodings.query import BoundedQuery
 from milpverify.formats.export import model_text
 from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
@@ -41,7 +41,9 @@ def text_of(name):
     else:
         graph.affine([0], [[-3, -4]], [3.5])
         region, bounds = Region.around(np.zeros(2), -1, 1), [[-3.5], [10.5]]
-    return model_text(Query(lower(graph), region, *np.array(bounds), [np.array([0])]), COSTS.get(name), ".lp")
+    return model_text(
+        BoundedQuery(lower(graph), region, *np.array(bounds), [np.array([0])]), COSTS.get(name), ".lp"
+    )
 
 
 def path_of(name):

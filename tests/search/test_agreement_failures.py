@@ -1,13 +1,14 @@
 """Whatever goes wrong inside a search, what it then claims is still true."""
 
-import time
 from dataclasses import replace
 from math import inf, nan
 
 import numpy as np
 import pytest
 
-from milpverify.problem import TIMED_OUT, Settings
+from milpverify import clock
+from milpverify.problem import Settings
+from milpverify.reasons import Reason
 from milpverify.regions import COSTS
 from milpverify.search.solve import decide, minimize
 from milpverify.solvers.highs import Solver
@@ -16,7 +17,7 @@ from tests.scenarios import ROUNDING, SEEDS, scenario
 
 FEWER_SEEDS = SEEDS[::4]
 FAILURES = {
-    "error": lambda model: Solution("failed", reason="forced"),
+    "error": lambda model: Solution("failed", detail="forced"),
     "timeout": lambda model: Solution("timeout"),
     "unbounded": lambda model: Solution("unbounded"),
     "nan": lambda model: Solution(
@@ -31,7 +32,7 @@ def check_claims(case, problem_of, method, seconds):
     """Run without attacks, so that no witness hides a false proof. Returns the outcomes."""
 
     def settings():
-        return Settings(method=method, attacks=False, deadline=time.monotonic() + seconds)
+        return Settings(method=method, attacks=False, deadline=clock.now() + seconds)
 
     outcomes = []
     for region in (region for region, violated in case.balls() if violated):
@@ -68,7 +69,9 @@ def test_a_witness_that_never_replays_is_no_proof(seed, method):
 def test_an_expired_deadline_is_no_proof(seed, method):
     outcomes = check_claims(scenario(seed), scenario(seed).problem, method, -1.0)
     assert all(
-        not outcome.proved and outcome.reason == TIMED_OUT for outcome in outcomes if outcome.witness is None
+        not outcome.proved and outcome.reason is Reason.TIMED_OUT
+        for outcome in outcomes
+        if outcome.witness is None
     )
 
 
@@ -84,7 +87,5 @@ def test_nan_in_the_network_is_no_proof(seed, place, method):
     else:
         bias[-circuit.outputs :] = nan
     broken = replace(problem, circuit=replace(circuit, weights=weights, bias=bias), accept=lambda x: None)
-    assert not decide(broken, Settings(method=method, deadline=time.monotonic() + 0.1)).proved
-    assert not minimize(
-        broken, COSTS["linf"], Settings(method=method, deadline=time.monotonic() + 0.1)
-    ).proved
+    assert not decide(broken, Settings(method=method, deadline=clock.now() + 0.1)).proved
+    assert not minimize(broken, COSTS["linf"], Settings(method=method, deadline=clock.now() + 0.1)).proved

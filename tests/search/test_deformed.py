@@ -1,5 +1,6 @@
 """Searches over deformations, against sweeps in onnxruntime and against closed forms."""
 
+import threading
 import time
 from fractions import Fraction
 from functools import cache
@@ -8,13 +9,16 @@ from math import inf
 import numpy as np
 import pytest
 
+from milpverify import clock, tuning
 from milpverify.contours.deformations import DEFORMATION_COSTS, Deformation, Deformed, identity
 from milpverify.contours.layout import to_flat
 from milpverify.errors import InputError
 from milpverify.formats.onnx import load_network
 from milpverify.network.heads import predicted_class, targeted, untargeted
-from milpverify.problem import TIMED_OUT, Settings
+from milpverify.problem import Settings
 from milpverify.properties import Conjunction
+from milpverify.reasons import Reason
+from milpverify.search.boxes import BoxBounder
 from milpverify.search.deformed import class_intervals, curve, decide_deformed, minimize_deformed, trace
 from milpverify.search.deformed.walk import walk
 from milpverify.witness.replay import run
@@ -34,7 +38,7 @@ RANGES = {
 
 
 def settings(**options):
-    return Settings(deadline=time.monotonic() + 120, **options)
+    return Settings(deadline=clock.now() + 120, **options)
 
 
 def label(network, x):
@@ -169,7 +173,7 @@ def test_a_tie_that_no_input_can_show_is_unknown():
     for others in ({}, {"translate_y": (0, 1e-6)}):
         region = Deformed(POINT, "xyxy", Deformation(translate_x=(0, 1), **others))
         outcome = decide_deformed(network, region, strict, settings())
-        assert not outcome.proved and outcome.witness is None and "rounding" in outcome.reason
+        assert not outcome.proved and outcome.witness is None and outcome.reason is Reason.NO_REPLAY
 
 
 @pytest.mark.parametrize(
@@ -245,13 +249,47 @@ def test_several_parameters_hold_only_where_sampling_finds_nothing(seed):
     assert (network.circuit.forward(x).argmax(axis=1) == label(network, X)).all()
 
 
+@pytest.mark.parametrize(
+    ("ranges", "jitter"),
+    [
+        ({"translate_x": (-0.05, 0.05), "scale": (0.95, 1.05)}, 0.0),
+        ({"shear": (-0.05, 0.05)}, 0.005),
+    ],
+)
+def test_two_threads_give_the_answers_of_one(ranges, jitter, monkeypatch):
+    monkeypatch.setattr(tuning, "SOLO_SECONDS", 0.0)
+    monkeypatch.setattr(tuning, "CELL_BATCH", 4)
+    monkeypatch.setattr(tuning, "HAND_OFF_BATCH", 1)
+    network, goal = case(15)
+    region, heard = Deformed(X, "xxyy", Deformation(rotate=(-180, 180), **ranges), jitter), []
+    one = minimize_deformed(network, region, goal, "rotation", settings())
+    threads, bound = set(), BoxBounder.bound
+
+    def slow_bound(*given):
+        """The pause lets the other thread take a batch, even on one core."""
+        threads.add(threading.get_ident())
+        time.sleep(1e-3)
+        return bound(*given)
+
+    monkeypatch.setattr(BoxBounder, "bound", slow_bound)
+    two = minimize_deformed(network, region, goal, "rotation", settings(threads=2, progress=heard.append))
+    check_witness(network, goal, region, two)
+    assert one.proved and two.proved and two.upper == pytest.approx(one.upper, rel=1e-4)
+    lowers = [outcome.lower for outcome in heard]
+    assert len(threads) == 2 and lowers == sorted(lowers) and 0 < lowers[-1] <= one.upper
+    for angle, holds in ((0.99 * one.lower, True), (1.01 * one.upper, False)):
+        turned = Deformed(X, "xxyy", Deformation(rotate=(-angle, angle), **ranges), jitter)
+        outcome = decide_deformed(network, turned, goal, settings(threads=2))
+        assert (outcome.proved, outcome.witness is None) == (holds, holds)
+
+
 @pytest.mark.parametrize("seed", [5, 10, 15])
 def test_tracing_splitting_and_milp_find_the_same_minimum(seed, monkeypatch):
     network, goal = case(seed)
     region = Deformed(X, "xxyy", Deformation(translate_x=(-9, 9)))
     traced = minimize_deformed(network, region, goal, "translation-x", settings())
     solved = minimize_deformed(network, region, goal, "translation-x", settings(method="milp"))
-    monkeypatch.setattr(trace.Tracer, "minimize", lambda *_: trace.Outcome(reason=trace.BLURRED))
+    monkeypatch.setattr(trace.CurveSearch, "minimize", lambda _: None)
     for outcome in (solved, minimize_deformed(network, region, goal, "translation-x", settings())):
         assert outcome.proved and outcome.upper == pytest.approx(traced.upper, rel=2e-4)
         if outcome.witness is not None:
@@ -315,7 +353,7 @@ def test_a_deadline_proves_nothing(ranges):
         decide_deformed(network, region, goal, late),
         minimize_deformed(network, region, goal, "rotation", late),
     ):
-        assert (outcome.proved, outcome.reason, outcome.lower) == (False, TIMED_OUT, 0)
+        assert (outcome.proved, outcome.reason, outcome.lower) == (False, Reason.TIMED_OUT, 0)
 
 
 @pytest.mark.parametrize("method", ["milp", "deeppoly"])

@@ -1,23 +1,23 @@
 """The reference method, against closed forms, a second solver and the known cases."""
 
 import csv
-import time
 from dataclasses import replace
 from math import inf, nan
 
 import numpy as np
 import pytest
 
+from milpverify import clock, tuning
 from milpverify.bounding.propagate import Bounds
 from milpverify.encodings import query
 from milpverify.formats.onnx import load_network
 from milpverify.formats.vnnlib import read_property
 from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
-from milpverify.problem import TIMED_OUT, Problem, Settings
+from milpverify.problem import Problem, Settings
 from milpverify.properties import Conjunction
+from milpverify.reasons import Reason
 from milpverify.regions import COSTS, Region
-from milpverify.search import milp
 from milpverify.search.milp import decide_milp, minimize_milp
 from milpverify.solvers import highs
 from milpverify.solvers.model import Solution
@@ -114,7 +114,7 @@ def test_a_finer_gap_is_met_or_said_to_be_too_fine(cost):
         minimize_milp(problem, COSTS[cost], replace(SETTINGS, gap=gap)) for gap in (1e-5, 1e-12)
     )
     assert fine.proved and fine.upper - fine.lower <= 1e-5 * fine.upper
-    assert not too_fine.proved and "tolerances" in too_fine.reason
+    assert not too_fine.proved and too_fine.reason is Reason.GAP_TOO_FINE
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_a_witness_that_never_replays_is_no_answer():
     problem = replace(problem_of(hinges(), SQUARE, at_least(3.5)), accept=lambda x: None)
     for outcome in (decide_milp(problem, SETTINGS), minimize_milp(problem, COSTS["linf"], SETTINGS)):
         assert not outcome.proved and outcome.witness is None
-        assert "rounding" in outcome.reason and outcome.lower <= 0.5
+        assert outcome.reason is Reason.NO_REPLAY and outcome.lower <= 0.5
 
 
 @pytest.mark.parametrize("cost", COSTS)
@@ -166,7 +166,7 @@ def test_none_over_all_of_space():
     assert minimize_milp(problem_of(hinges(), space, at_least(1, [-1.0])), COSTS["l1"], SETTINGS).proved
     outcome = minimize_milp(problem_of(needle(width=0.5), space, at_least(1.1)), COSTS["linf"], SETTINGS)
     assert not outcome.proved and outcome.lower > 1e3
-    assert "input range" in outcome.reason
+    assert outcome.reason is Reason.UNBOUNDED
 
 
 def test_degenerate_queries():
@@ -199,7 +199,7 @@ def test_progress_hears_bounds_that_only_improve():
 
 
 FAULTS = {
-    "failed": Solution("failed", reason="broken"),
+    "failed": Solution("failed", detail="broken"),
     "infeasible": Solution("infeasible", bound=inf),
     "unbounded": Solution("unbounded"),
     "timeout": Solution("timeout"),
@@ -236,16 +236,16 @@ def test_bounds_that_are_not_numbers_prove_nothing(monkeypatch, value):
     )
     problem = problem_of(hinges(), SQUARE, at_least(3.5))
     for outcome in (decide_milp(problem, SETTINGS), minimize_milp(problem, COSTS["l1"], SETTINGS)):
-        assert (outcome.proved, outcome.lower, outcome.reason) == (False, 0, milp.NO_BOUNDS)
+        assert (outcome.proved, outcome.lower, outcome.reason) == (False, 0, Reason.OVERFLOW)
 
 
 def test_a_time_out_keeps_the_radius_that_was_proved(monkeypatch):
     problem = problem_of(hinges(), SQUARE, at_least(3.0))
-    assert decide_milp(problem, replace(SETTINGS, deadline=time.monotonic())).reason == TIMED_OUT
+    assert decide_milp(problem, replace(SETTINGS, deadline=clock.now())).reason is Reason.TIMED_OUT
     monkeypatch.setattr(highs.Solver, "solve", lambda *_, **__: Solution("timeout"))
     outcome = minimize_milp(problem, COSTS["linf"], SETTINGS)
-    assert (outcome.proved, outcome.reason) == (False, TIMED_OUT)
-    assert 3 / 7 / milp.GROWTH <= outcome.lower <= 3 / 7
+    assert (outcome.proved, outcome.reason) == (False, Reason.TIMED_OUT)
+    assert 3 / 7 / tuning.MILP_GROWTH <= outcome.lower <= 3 / 7
 
 
 def test_the_known_cases(cases):

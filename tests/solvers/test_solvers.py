@@ -213,7 +213,7 @@ def test_infeasible_is_not_believed_of_a_model_that_may_be_unbounded(monkeypatch
 def test_an_exception_in_pulp_is_a_failure(monkeypatch):
     solve = find_solver("scip_py")
     monkeypatch.setattr(pulp.LpProblem, "solve", lambda *_: 1 / 0)
-    assert solve(knapsack()).reason == "SCIP_PY failed: division by zero"
+    assert solve(knapsack()).detail == "SCIP_PY: division by zero"
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -286,12 +286,6 @@ def test_target_and_cutoff_stop_one_run_only():
     assert solver.solve(time.monotonic() + 0.1).status == "timeout"
 
 
-def test_a_start_is_the_first_incumbent():
-    model = market_split()
-    start = highs.solve(model, target=100)
-    assert highs.solve(model, cutoff=-1, start=start.x).objective <= start.objective + 1e-6
-
-
 def test_ctrl_c_is_not_swallowed():
     timer = threading.Timer(0.1, _thread.interrupt_main)
     with pytest.raises(KeyboardInterrupt):
@@ -306,10 +300,10 @@ def test_thread_counts_may_differ_between_solves():
 
 
 def test_what_highs_refuses_is_a_failure():
-    assert "the option no_such" in highs.Solver(knapsack(), no_such=1).solve().reason
+    assert "the option no_such" in highs.Solver(knapsack(), no_such=1).solve().detail
     model = knapsack()
     model.add_rows([(np.arange(1), 1.0)], low=1e30)
-    assert highs.solve(model).reason == "HiGHS refused the rows"
+    assert highs.solve(model).detail == "HiGHS refused the rows"
 
 
 def test_no_other_status_is_an_answer(monkeypatch):

@@ -8,11 +8,9 @@ import numpy as np
 from milpverify.arrays import Bools, Floats
 from milpverify.contours.deformations import DEFORMATION_COSTS, identity
 from milpverify.contours.intervals import Interval
+from milpverify.problem import WITNESS_ROUNDINGS
 from milpverify.regions import COSTS, Region
-from milpverify.search.deformed.question import Question
-
-# Rounding the input and the sums after it blurs a boundary by a few units in the last place.
-LAST_PLACES = 8
+from milpverify.search.deformed.question import DeformedQuestion
 
 
 class Objective(ABC):
@@ -33,16 +31,16 @@ class Objective(ABC):
         """The cells, less parts that surely cost more than the budget. Some may come out empty."""
         return cells
 
-    def is_closed(self, lower: float, upper: float, gap: float) -> bool:
-        return lower == inf or (upper < inf and upper - lower <= max(gap * upper, self.resolution))
+    def price(self, witness: Floats, parameters: dict[str, float]) -> float:
+        return float(self.of(np.array(list(parameters.values())), witness))
 
 
 class ParameterCost(Objective):
-    def __init__(self, question: Question, name: str) -> None:
+    def __init__(self, question: DeformedQuestion, name: str) -> None:
         region, names = question.region, DEFORMATION_COSTS[name]
         self.counted = np.array([parameter in names for parameter in region.ranges])
         self.neutral = identity(names[0])
-        self.resolution = LAST_PLACES * question.epsilon * region.unit(names[0])
+        self.resolution = WITNESS_ROUNDINGS * question.epsilon * region.unit(names[0])
 
     def of(self, parameters: Floats, x: Floats) -> Floats:
         size: Floats = np.linalg.norm(parameters[..., self.counted] - self.neutral, axis=-1)
@@ -53,19 +51,18 @@ class ParameterCost(Objective):
 
     def within(self, cells: Interval, budget: float) -> Interval:
         reach = np.where(self.counted, budget, inf)
-        return Interval(
-            np.maximum(cells.low, self.neutral - reach), np.minimum(cells.high, self.neutral + reach)
-        )
+        least, most = self.neutral - reach, self.neutral + reach
+        return Interval(np.maximum(cells.low, least), np.minimum(cells.high, most))
 
 
 class StepCost(Objective):
-    def __init__(self, question: Question, name: str, weights: Floats | None) -> None:
+    def __init__(self, question: DeformedQuestion, name: str, weights: Floats | None) -> None:
         sample, self.cost = question.region.sample, COSTS[name]
         scales = np.ones(len(sample)) if weights is None else weights
         self.around = Region(sample, sample - inf, sample + inf, scales)
         self.counted = np.ones(len(question.region.ranges), bool)
-        blur = sample + LAST_PLACES * question.epsilon * question.region.size
-        self.resolution = float(self.cost.of(self.around, blur)) - self.cost.count * len(sample)
+        rounded = sample + WITNESS_ROUNDINGS * question.epsilon * question.region.size
+        self.resolution = float(self.cost.of(self.around, rounded)) - self.cost.count * len(sample)
 
     def of(self, parameters: Floats, x: Floats) -> Floats:
         return self.cost.of(self.around, x)

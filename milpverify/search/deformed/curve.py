@@ -11,18 +11,17 @@ from math import copysign, radians, tan
 
 import numpy as np
 
+from milpverify import tuning
 from milpverify.arrays import Floats, Ints
 from milpverify.contours.deformations import ROUNDING, Deformed
 from milpverify.contours.lifting import Lift
 from milpverify.network.circuit import Circuit
-from milpverify.search.deformed.walk import Pieces, walk
+from milpverify.search.deformed.walk import PiecewiseOutputs, walk
 
 # Rounding grows with each switch, so the walk starts afresh after this many.
 SWITCHES = 1024
 # A leg moves the contour by at most this many times its size, so that errors stay relative to it.
 LONGEST_LEG = 4
-# Degrees. Most minimal rotations are found within the first leg.
-LONGEST_TURN = 30.0
 # A leg that covers less of its length than this was stuck in simultaneous switches.
 STALLED = 1e-6
 
@@ -37,7 +36,7 @@ class Leg:
     inputs: Floats
     input_error: float
     unit: Floats
-    pieces: Pieces
+    pieces: PiecewiseOutputs
 
     def parameter(self, u: Floats) -> Floats:
         values = np.clip(self.start + self.step(u), min(self.start, self.stop), max(self.start, self.stop))
@@ -60,7 +59,7 @@ def legs(circuit: Circuit, region: Deformed, start: float, stop: float) -> Itera
     while True:
         lift, rest = Lift(region, vector(region, start)), stop - start
         if region.free == ["rotate"]:
-            span, side = min(abs(rest), LONGEST_TURN), copysign(1, rest)
+            span, side = min(abs(rest), tuning.LONGEST_TURN), copysign(1, rest)
             unit, features = np.array([1.0, 0, 1]), np.array([[1, 0], [0, 2 * side], [-1, 0]])
             last, step = tan(radians(span) / 2), partial(_angle, side)
         else:
@@ -85,8 +84,7 @@ def legs(circuit: Circuit, region: Deformed, start: float, stop: float) -> Itera
 
 
 def _angle(side: float, u: Floats) -> Floats:
-    angle: Floats = side * np.degrees(2 * np.arctan(u))
-    return angle
+    return np.asarray(side * np.degrees(2 * np.arctan(u)))
 
 
 def evaluate(polynomials: Floats, u: Floats) -> Floats:
@@ -106,6 +104,7 @@ def least(polynomials: Floats, knots: Floats) -> Floats:
 def refine(knots: Floats, pieces: Ints, polynomials: Floats) -> tuple[Floats, Floats, Ints]:
     """Cut the pieces at the roots of polynomials [count, 3], of which each belongs to one piece.
 
+    The roots are c0 / p and p / c2, for p = -(c1 + sign(c1) sqrt(c1^2 - 4 c0 c2)) / 2, which never cancels.
     Returns the new knots, and the middle and the old piece of each part.
     """
     with np.errstate(all="ignore"):

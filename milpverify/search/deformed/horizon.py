@@ -10,25 +10,25 @@ from math import inf
 import numpy as np
 from scipy import sparse
 
-from milpverify.arrays import Floats
 from milpverify.contours.intervals import Interval
 from milpverify.network.circuit import Circuit
-from milpverify.problem import Settings
+from milpverify.problem import Problem, Settings
 from milpverify.properties import Conjunction
-from milpverify.search.deformed.lifted import Lifted, search_enclosure
-from milpverify.search.deformed.question import Question
+from milpverify.regions import Region
+from milpverify.search.deformed.lifted import Lifted
+from milpverify.search.deformed.question import DeformedQuestion
+from milpverify.search.solve import decide
 
 
-def holds_beyond(question: Question, reach: float, settings: Settings) -> bool:
+def holds_beyond(question: DeformedQuestion, reach: float, settings: Settings) -> bool:
     """Whether the goal is proved impossible wherever an unlimited parameter is at least `reach` in size."""
     region = question.region
     endless = np.isinf(region.ends[1] - region.ends[0])
     lifted = Lifted(question, np.where(endless, 0, region.nearest))
     inputs = lifted.circuit.inputs
     circuit = _homogeneous(lifted.circuit)
-    goal = tuple(
-        _scaled(part, inputs) for part in lifted.valid_goal(Interval(*np.outer([-inf, inf], np.ones(inputs))))
-    )
+    everywhere = Interval(np.full(inputs, -inf), np.full(inputs, inf))
+    goal = tuple(_scaled(part, inputs) for part in lifted.valid_goal(everywhere))
     # A feature with an unlimited factor keeps its size when divided. All else shrinks with 1 / t.
     kept = np.zeros(inputs, bool)
     kept[: lifted.features] = [any(endless[f.parameter] for f in product) for product in lifted.lift.products]
@@ -40,7 +40,8 @@ def holds_beyond(question: Question, reach: float, settings: Settings) -> bool:
         features = lifted.lift.features(Interval(face[:1], face[1:]))[0]
         jitter = (np.zeros(len(region.sample)) + region.jitter)[: inputs - lifted.features]
         box = Interval(np.r_[1, features.low, -jitter], np.r_[1, features.high, jitter]) * shrink
-        if not search_enclosure(circuit, goal, box, question.epsilon, settings).proved:
+        problem = Problem.unreplayed(circuit, Region.box(box.low, box.high), goal, question.epsilon)
+        if not decide(problem, settings.silent).proved:
             return False
     return True
 
@@ -55,5 +56,5 @@ def _homogeneous(circuit: Circuit) -> Circuit:
 
 def _scaled(part: Conjunction, inputs: int) -> Conjunction:
     """Not strict, since a strict condition may tend to a tie at 1 / t = 0."""
-    rows: Floats = np.zeros((len(part.offset), inputs)) if part.inputs is None else part.inputs
-    return Conjunction(part.outputs, 0 * part.offset, np.zeros_like(part.strict), np.c_[part.offset, rows])
+    rows = np.c_[part.offset, part.input_rows(inputs)]
+    return Conjunction(part.outputs, 0 * part.offset, np.zeros_like(part.strict), rows)

@@ -6,21 +6,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from milpverify import tuning
 from milpverify.arrays import Bools, Floats
 from milpverify.contours.deformations import ROUNDING, identity
 from milpverify.contours.intervals import Interval
 from milpverify.contours.lifting import Lift
 from milpverify.errors import InputError
-from milpverify.network.circuit import Circuit
-from milpverify.problem import Outcome, Problem, Settings
+from milpverify.problem import Outcome, Problem
 from milpverify.properties import Conjunction, Goal
 from milpverify.regions import Region
-from milpverify.search.deformed.question import Question
-
-SLICES = 8
+from milpverify.search.deformed.question import DeformedQuestion
 
 
-class Enclosure(NamedTuple):
+class LiftedBoxes(NamedTuple):
     """Per cell: a box of the lifted circuit's inputs, and one of the network's that may be empty."""
 
     lifted: Interval
@@ -30,7 +28,7 @@ class Enclosure(NamedTuple):
 class Lifted:
     """The circuit's inputs are the features, and if `loose` then one more per input: jitter plus residual."""
 
-    def __init__(self, question: Question, reference: Floats) -> None:
+    def __init__(self, question: DeformedQuestion, reference: Floats) -> None:
         self.question, self.region = question, question.region
         self.lift = lift = Lift(self.region, reference)
         self.features = len(lift.products)
@@ -38,9 +36,9 @@ class Lifted:
         blocks = [sparse.csr_array(lift.basis), sparse.eye_array(len(lift.origin))]
         self.basis = sparse.hstack(blocks[: 1 + self.loose], format="csr")
         self.circuit = question.circuit.with_inputs(self.basis, lift.origin)
-        self.goal = tuple(map(self._lifted, question.rows.goal))
+        self.goal = tuple(map(self._lifted, question.goal))
 
-    def enclose(self, cells: Interval) -> Enclosure:
+    def enclose(self, cells: Interval) -> LiftedBoxes:
         region, features = self.region, self.lift.features(cells)
         spanned = (features @ self.lift.basis.T + self.lift.origin).widened(ROUNDING)
         if self.loose:
@@ -49,9 +47,8 @@ class Lifted:
             low = np.maximum(rest.low, region.low - spanned.high)
             high = np.maximum(low, np.minimum(rest.high, region.high - spanned.low))
             features, spanned = Interval(np.c_[features.low, low], np.c_[features.high, high]), spanned + rest
-        return Enclosure(
-            features, Interval(np.maximum(spanned.low, region.low), np.minimum(spanned.high, region.high))
-        )
+        inputs = Interval(np.maximum(spanned.low, region.low), np.minimum(spanned.high, region.high))
+        return LiftedBoxes(features, inputs)
 
     def slopes(self, cells: Interval) -> tuple[Floats, Floats]:
         """How far each parameter moves the inputs through each feature, [cell, parameter, feature].
@@ -68,28 +65,29 @@ class Lifted:
     def shrink(self, cells: Interval, rest: Interval) -> Interval:
         """Trim each parameter to the slices whose features meet the cell's row of `rest`."""
         count, size = cells.low.shape
-        edges = np.linspace(cells.low, cells.high, SLICES + 1, axis=2)
+        edges = np.linspace(cells.low, cells.high, tuning.SLICES + 1, axis=2)
         sliced = np.eye(size, dtype=bool)[:, None]
         low, high = (
             np.where(sliced, ends[..., None], whole[:, None, None]).reshape(-1, size)
             for ends, whole in ((edges[..., :-1], cells.low), (edges[..., 1:], cells.high))
         )
-        features, shape = self.lift.features(Interval(low, high)), (count, size, SLICES, self.features)
+        features, shape = self.lift.features(Interval(low, high)), (count, size, tuning.SLICES, self.features)
+        least, most = features.low.reshape(shape), features.high.reshape(shape)
         rest = rest[:, None, None, : self.features]
-        apart = ((features.low.reshape(shape) > rest.high) | (features.high.reshape(shape) < rest.low)).any(
-            axis=3
-        )
+        apart = ((least > rest.high) | (most < rest.low)).any(axis=3)
         return Interval(
             np.where(apart, np.inf, edges[..., :-1]).min(axis=2),
             np.where(apart, -np.inf, edges[..., 1:]).max(axis=2),
         )
 
     def unlift(self, cells: Interval, points: Floats, slopes: Floats) -> tuple[Floats, Floats]:
-        """Real parameters in each cell and jitter, that come close to its point of the lifted circuit."""
+        """Real parameters in each cell and jitter, that come close to its point of the lifted circuit.
+
+        parameters = middle + shares * width,   for the shares that minimise |shares @ slopes - wanted|
+        """
         middle = cells.middle
-        wanted = (
-            points[:, : self.features] - self.lift.features(Interval(middle, middle)).middle
-        ) * self.lift.reach
+        at_middle = self.lift.features(Interval(middle, middle)).middle
+        wanted = (points[:, : self.features] - at_middle) * self.lift.reach
         gram = slopes @ slopes.swapaxes(1, 2)
         # The ridge only keeps fixed parameters from making the least-squares problem singular.
         ridge = np.eye(middle.shape[1]) * (1e-9 * gram + np.finfo(float).tiny ** 0.5)
@@ -110,55 +108,28 @@ class Lifted:
         goal = tuple(part for k, part in enumerate(self.goal) if wanted is None or wanted[k])
         if not crossed.any():
             return goal
-        walls, count = rows[crossed].toarray(), int(crossed.sum())
-        return tuple(
-            Conjunction(
-                np.pad(part.outputs, ((0, count), (0, 0))),
-                np.r_[part.offset, offset[crossed] - ROUNDING * region.size],
-                np.pad(part.strict, (0, count)),
-                np.r_[
-                    np.zeros((len(part.offset), walls.shape[1])) if part.inputs is None else part.inputs,
-                    walls,
-                ],
-            )
-            for part in goal
-        )
+        limits = offset[crossed] - ROUNDING * region.size
+        outputs = np.zeros((len(limits), self.circuit.outputs))
+        valid = Conjunction(outputs, limits, np.zeros(len(limits), bool), rows[crossed].toarray())
+        return tuple(Conjunction.all_of(part, valid) for part in goal)
 
     def _lifted(self, part: Conjunction) -> Conjunction:
         if part.inputs is None:
             return part
-        return replace(
-            part, inputs=part.inputs @ self.basis, offset=part.offset + part.inputs @ self.lift.origin
-        )
-
-
-def search_enclosure(
-    circuit: Circuit, goal: Goal, box: Interval, epsilon: float, settings: Settings
-) -> Outcome:
-    """The ordinary search over a box that holds more than real deformations. Its witness is not replayed."""
-    from milpverify.search.solve import decide
-
-    def accept(point: Floats) -> Floats | None:
-        point = np.clip(point, box.low, box.high)
-        scores = circuit.forward(point)
-        return point if any(part.met(point, scores) for part in goal) else None
-
-    problem = Problem(circuit, Region.box(box.low, box.high), goal, accept, epsilon)
-    outcome = decide(problem, replace(settings, progress=Settings().progress))
-    return replace(outcome, proved=outcome.proved and outcome.witness is None)
+        offset = part.offset + part.inputs @ self.lift.origin
+        return replace(part, inputs=part.inputs @ self.basis, offset=offset)
 
 
 class Linear:
     """A linear deformation as an ordinary problem over the free parameters and then the jitter."""
 
-    def __init__(self, question: Question, needed_by: str) -> None:
+    def __init__(self, question: DeformedQuestion, needed_by: str) -> None:
         self.question, self.region = question, question.region
         (low, high), size = self.region.ends, len(self.region.sample)
         lifted = Lifted(question, np.where(low < high, 0, low))
         if not lifted.lift.is_linear:
-            raise InputError(
-                f"{needed_by} takes only deformations that are linear in their parameters: add --box"
-            )
+            advice = "takes only deformations that are linear in their parameters: add --box"
+            raise InputError(f"{needed_by} {advice}")
         self.order = [product[0].parameter for product in lifted.lift.products]
         jitter = (np.zeros(size) + self.region.jitter)[: size * lifted.loose]
         box = Interval(np.r_[low[self.order], -jitter], np.r_[high[self.order], jitter])

@@ -1,6 +1,6 @@
 """Which search answers which question about a deformation.
 
-The tracer needs none of the ordinary search's kernels, so they are imported only where they are used.
+A search along a curve needs none of the ordinary search's kernels, so they are imported where they are used.
 """
 
 from dataclasses import replace
@@ -8,25 +8,26 @@ from math import inf
 
 import numpy as np
 
+from milpverify import tuning
 from milpverify.arrays import Floats
+from milpverify.attacks.incumbent import BestWitness
 from milpverify.contours.boxes import enclosing_box
 from milpverify.contours.deformations import DEFORMATION_COSTS, Deformation, Deformed
 from milpverify.contours.intervals import Interval
 from milpverify.contours.lifting import Lift
 from milpverify.errors import InputError
 from milpverify.network.model import Network
-from milpverify.problem import SEARCH_SHARE, TIMED_OUT, Outcome, Problem, Settings
+from milpverify.problem import SEARCH_SHARE, Outcome, Problem, Settings
 from milpverify.properties import Goal
+from milpverify.reasons import Reason
 from milpverify.regions import COSTS
 from milpverify.search.deformed.clearing import cleared
 from milpverify.search.deformed.costs import Objective, ParameterCost, StepCost
 from milpverify.search.deformed.curve import is_traceable, legs
-from milpverify.search.deformed.horizon import holds_beyond
 from milpverify.search.deformed.lifted import Linear
-from milpverify.search.deformed.question import Question
-from milpverify.search.deformed.trace import BLURRED, Tracer
-
-GROWTH = 32
+from milpverify.search.deformed.question import DeformedQuestion
+from milpverify.search.deformed.trace import CurveSearch
+from milpverify.search.growth import Radii, grow
 
 
 def prepare(network: Network, region: Deformed | None = None, cost: str | None = None) -> None:
@@ -44,17 +45,17 @@ def prepare(network: Network, region: Deformed | None = None, cost: str | None =
 def decide_deformed(network: Network, region: Deformed, stated: Goal, settings: Settings) -> Outcome:
     """A deformation that meets the goal, with its parameters, or a proof that there is none."""
     question = _question(network, region, stated)
-    if not question.rows.goal:
+    if not question.goal:
         return Outcome(proved=True)
     if settings.method != "exact":
         return _decide_linear(Linear(question, f"--method {settings.method}"), settings)
-    if is_traceable(region) and (outcome := Tracer(question, settings).decide()).reason != BLURRED:
+    if is_traceable(region) and (outcome := CurveSearch(question, settings).decide()):
         return outcome
     from milpverify.search.deformed.split import Splitter, has_many_dimensions
 
     if has_many_dimensions(region) and Lift(region, region.nearest).is_linear:
         return _decide_linear(Linear(question, ""), settings)
-    return Splitter(question, Interval(*region.ends), settings, None).run()
+    return Splitter(question, Interval(*region.ends), BestWitness(None, settings), None).run()
 
 
 def minimize_deformed(
@@ -68,14 +69,13 @@ def minimize_deformed(
     """The cheapest deformation that meets the goal, under a deformation's cost or a norm of the step."""
     region = replace(region, unlimited=DEFORMATION_COSTS.get(cost, ()))
     question = _question(network, region, stated)
-    if not question.rows.goal:
+    if not question.goal:
         return Outcome(proved=True, lower=inf)
     if cost not in DEFORMATION_COSTS:
         if settings.method != "exact" or region.jitters:
             obstacle = "--linf jitter" if region.jitters else f"--method {settings.method}"
-            raise InputError(
-                f"--minimize {cost} with {obstacle} searches only a deformation's box: add --box"
-            )
+            asked = f"--minimize {cost} with {obstacle}"
+            raise InputError(f"{asked} searches only a deformation's box: add --box")
         return _split(question, StepCost(question, cost, weights), settings)
     objective = ParameterCost(question, cost)
     if settings.method != "exact":
@@ -85,7 +85,7 @@ def minimize_deformed(
         norm = COSTS["l2" if len(region.free) > 1 else "linf"]
         return linear.restate(minimize_clearly(linear.problem, norm, _restating(linear, settings)))
     traceable = is_traceable(region) and tuple(region.free) == DEFORMATION_COSTS[cost]
-    if traceable and (outcome := Tracer(question, settings).minimize(objective)).reason != BLURRED:
+    if traceable and (outcome := CurveSearch(question, settings, objective).minimize()):
         return outcome
     return _split(question, objective, settings)
 
@@ -103,10 +103,10 @@ def linear_problem(network: Network, region: Deformed, stated: Goal, cost: str |
     return _costed(_question(network, region, stated), cost, "export").problem
 
 
-def _question(network: Network, region: Deformed, stated: Goal) -> Question:
+def _question(network: Network, region: Deformed, stated: Goal) -> DeformedQuestion:
     if region.deformation.perspective:
         _check_pole(region)
-    return Question(network, region, stated)
+    return DeformedQuestion(network, region, stated)
 
 
 def _check_pole(region: Deformed) -> None:
@@ -118,7 +118,7 @@ def _check_pole(region: Deformed) -> None:
     enclosing_box(region.sample, region.layout, replace(region.deformation, **ranges))  # type: ignore[arg-type]
 
 
-def _costed(question: Question, cost: str, needed_by: str) -> Linear:
+def _costed(question: DeformedQuestion, cost: str, needed_by: str) -> Linear:
     """The linear problem, if its inputs are just what the cost measures."""
     region = question.region
     if cost == "rotation" or region.jitters or tuple(region.free) != DEFORMATION_COSTS[cost]:
@@ -139,41 +139,36 @@ def _decide_linear(linear: Linear, settings: Settings) -> Outcome:
     return linear.restate(decide_clearly(linear.problem, _restating(linear, settings)))
 
 
-def _split(question: Question, objective: Objective, settings: Settings) -> Outcome:
+def _split(question: DeformedQuestion, objective: Objective, settings: Settings) -> Outcome:
     outcome = _split_outwards(question, objective, replace(settings, gap=SEARCH_SHARE * settings.gap))
     return cleared(question, objective, outcome, settings.gap)
 
 
-def _split_outwards(question: Question, objective: Objective, settings: Settings) -> Outcome:
+def _split_outwards(question: DeformedQuestion, objective: Objective, settings: Settings) -> Outcome:
     """Minimise over ever larger parts of an unlimited range, so that cells near the identity stay small."""
+    from milpverify.search.deformed.horizon import holds_beyond
     from milpverify.search.deformed.split import Splitter
 
-    region = question.region
+    region, best = question.region, BestWitness(objective.price, settings, objective.resolution)
     if np.isfinite(region.ends).all():
-        return Splitter(question, Interval(*region.ends), settings, objective).run()
-    name = region.unlimited[0]
-    reach, known = region.unit(name), Outcome()
+        return Splitter(question, Interval(*region.ends), best, objective).run()
+    unit, far = region.unit(region.unlimited[0]), region.far(region.unlimited[0])
 
-    def capped(outcome: Outcome) -> Outcome:
-        lower = min(max(outcome.lower, known.lower), reach)
-        return replace(outcome, lower=lower, effort=known.effort + outcome.effort)
-
-    partial = replace(settings, progress=lambda outcome: settings.progress(capped(outcome)))
-    while True:
+    def search(reach: float) -> Outcome:
         ends = np.where(np.isfinite(region.ends), region.ends, region.nearest + np.outer([-1, 1], [reach]))
-        known = capped(Splitter(question, Interval(*ends), partial, objective, known).run())
-        if not known.proved or known.upper <= reach:
-            return known
-        if known.witness is None and reach > region.unit(name):
-            if holds_beyond(question, reach, settings) or _is_out_of_reach(question):
-                return replace(known, lower=inf)
-            if reach >= region.far(name) or settings.remaining <= 0:
-                unproved = f"no attack costs less than {reach:g}, and nothing is proved beyond that"
-                return replace(known, proved=False, reason=unproved if settings.remaining > 0 else TIMED_OUT)
-        reach = min(GROWTH * reach, known.upper)
+        inside = Splitter(question, Interval(*ends), best, objective).run(beyond=reach)
+        if not inside.proved or best.witness is not None:
+            return inside
+        if reach > unit and (holds_beyond(question, reach, settings) or _is_out_of_reach(question)):
+            best.raise_lower(inf)
+        return Outcome(proved=True, reason=Reason.UNLIMITED)
+
+    found = grow(best, search, Radii(unit, far, lambda reach, _: reach * tuning.REACH_GROWTH, patience=1))
+    # A witness in a corner of its box may cost more than a point outside. One more box holds all of those.
+    return search(best.upper) if found.proved and not best.closed else found
 
 
-def _is_out_of_reach(question: Question) -> bool:
+def _is_out_of_reach(question: DeformedQuestion) -> bool:
     """This covers margins that stay constant, which vanish when divided by the distance."""
     from milpverify.search.root import out_of_reach
 

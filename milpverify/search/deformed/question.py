@@ -1,6 +1,5 @@
 """A goal over a deformed contour, in the forms that the searches need, and the replay of witnesses."""
 
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -9,56 +8,24 @@ from milpverify.arrays import Bools, Floats
 from milpverify.contours.deformations import ROUNDING, Deformed
 from milpverify.network.heads import lower_goal
 from milpverify.network.model import Network
-from milpverify.properties import Goal
+from milpverify.properties import Goal, StackedGoal
 from milpverify.regions import Region
 from milpverify.witness.replay import make_problem, violates
 
-UNREPLAYED = "a margin is within rounding of zero, and no point there replays as a violation"
-
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """All conditions of a lowered goal in one table. `member[row, conjunction]` is 1 or 0."""
-
-    goal: Goal
-    outputs: Floats
-    offset: Floats
-    inputs: Floats | None
-    member: Floats
-
-    def margins(self, x: Floats, y: Floats) -> Floats:
-        margins: Floats = y @ self.outputs.T + self.offset
-        return margins if self.inputs is None else margins + x @ self.inputs.T
-
-    def possible(self, margins: Floats) -> Bools:
-        """The conjunctions of which no condition has a positive margin."""
-        possible: Bools = (margins > 0) @ self.member == 0
-        return possible
-
 
 @lru_cache(maxsize=256)
-def _rows(network: Network, stated: Goal) -> Rows:
+def _lowered(network: Network, stated: Goal) -> tuple[Goal, StackedGoal]:
     goal = lower_goal(network, stated)
-    inputs = None
-    if any(part.inputs is not None for part in goal):
-        blocks = [np.zeros((len(p.offset), network.inputs)) if p.inputs is None else p.inputs for p in goal]
-        inputs = np.vstack(blocks)
-    return Rows(
-        goal,
-        np.vstack([np.empty((0, network.outputs)), *(part.outputs for part in goal)]),
-        np.concatenate([[], *(part.offset for part in goal)]),
-        inputs,
-        np.repeat(np.eye(len(goal)), [len(part.offset) for part in goal], axis=0),
-    )
+    return goal, StackedGoal.of(goal, network.outputs)
 
 
-class Question:
-    """Does some input of the region meet the stated goal?"""
+class DeformedQuestion:
+    """Does some input of the region meet the stated goal? `goal` and `stacked` restate it on the scores."""
 
     def __init__(self, network: Network, region: Deformed, stated: Goal) -> None:
         self.network, self.region, self.stated = network, region, stated
-        self.circuit, self.rows = network.circuit, _rows(network, stated)
-        self.epsilon = network.epsilon
+        self.circuit, self.epsilon = network.circuit, network.epsilon
+        self.goal, self.stacked = _lowered(network, stated)
 
     def place(self, parameters: Floats, jitter: float | Floats = 0.0) -> tuple[Floats, Bools]:
         """Inputs with the jitter cut to what is allowed, and whether they then lie in the valid range."""

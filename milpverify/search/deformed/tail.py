@@ -11,7 +11,7 @@ import numpy as np
 from milpverify.arrays import Floats
 from milpverify.network.circuit import Circuit
 from milpverify.problem import Settings
-from milpverify.search.deformed.question import Rows
+from milpverify.properties import StackedGoal
 
 Line: TypeAlias = tuple[Fraction, Fraction]
 """The slope and the intercept. Far along the ray, lines compare as these tuples do."""
@@ -22,13 +22,11 @@ UNREACHABLE = Fraction(2**127)
 
 
 def last_change(
-    circuit: Circuit, rows: Rows, origin: Floats, way: Floats, settings: Settings
+    circuit: Circuit, goal: StackedGoal, origin: Floats, way: Floats, settings: Settings
 ) -> tuple[float, bool]:
     """A t beyond which no condition changes along origin + t * way, and whether the goal is met there."""
-    values = [
-        (Fraction(slope), Fraction(start)) for slope, start in zip(way.tolist(), origin.tolist(), strict=True)
-    ]
-    weights, roots = circuit.weights, [Fraction(0)]
+    values = list(zip(map(Fraction, way.tolist()), map(Fraction, origin.tolist()), strict=True))
+    rows, weights, roots = goal.rows, circuit.weights, [Fraction(0)]
 
     def combine(lines: list[Line], factors: Floats, constant: float) -> Line:
         ratios = [factor.as_integer_ratio() for factor in factors.tolist()]
@@ -46,13 +44,9 @@ def last_change(
         values.append(max(z, FLAT) if relu else z)
     read = values[-circuit.outputs :] + ([] if rows.inputs is None else values[: circuit.inputs])
     table = rows.outputs if rows.inputs is None else np.hstack([rows.outputs, rows.inputs])
-    above = [
-        combine(read, row, offset) > FLAT for row, offset in zip(table, rows.offset.tolist(), strict=True)
-    ]
-    distance = max(roots)
-    return float(min(distance, UNREACHABLE)), distance > UNREACHABLE or bool(
-        rows.possible(np.array(above, float)).any()
-    )
+    margins = [combine(read, row, offset) for row, offset in zip(table, rows.offset.tolist(), strict=True)]
+    met = goal.possible(np.array([margin > FLAT for margin in margins], float)).any()
+    return float(min(max(roots), UNREACHABLE)), max(roots) > UNREACHABLE or bool(met)
 
 
 def _dot(ratios: list[tuple[int, int]], values: list[Fraction]) -> Fraction:

@@ -1,6 +1,6 @@
 """Exact answers along one parameter: the outputs are known everywhere, so read off where the goal is met."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import merge
 from math import copysign, inf, isfinite
 from typing import NamedTuple
@@ -8,17 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from milpverify.arrays import Floats
+from milpverify.attacks.incumbent import BestWitness
 from milpverify.contours.deformations import ROUNDING, identity
 from milpverify.contours.lifting import Lift
-from milpverify.problem import TIMED_OUT, Effort, Outcome, Settings
-from milpverify.search.deformed.costs import ParameterCost
+from milpverify.problem import Effort, Outcome, Settings
+from milpverify.reasons import Reason
+from milpverify.search.deformed.costs import Objective
 from milpverify.search.deformed.curve import LONGEST_LEG, Leg, evaluate, least, legs, refine, vector
-from milpverify.search.deformed.question import UNREPLAYED, Question
+from milpverify.search.deformed.question import DeformedQuestion
 from milpverify.search.deformed.tail import last_change
 
-BLURRED = "the allowance for rounding grows too large in this network"
-# Above this share of the outputs, the allowance and not the model's type is what hides the answer.
-BLUR = 1e-7
+# If the allowance for rounding is above this share of the outputs, it hides more than the model's type does.
+LARGE_ALLOWANCE = 1e-7
 # Steps past a boundary, as shares of the gap, tried before they start to double. The first buys the
 # witness its margin.
 NUDGES = (1 / 2, 7 / 8)
@@ -32,9 +33,13 @@ class Suspect(NamedTuple):
     far: float
 
 
-def suspects(question: Question, leg: Leg) -> Iterator[Suspect]:
-    """The intervals of a leg outside which the goal is proved not to be met, in order."""
-    rows, (knots, outputs, error) = question.rows, leg.pieces
+def suspects(question: DeformedQuestion, leg: Leg) -> Iterator[Suspect]:
+    """The intervals of a leg outside which the goal is proved not to be met, in order.
+
+    Each row's margin is a polynomial on each piece. The roots of all of them cut the leg into parts, on each
+    of which every sign is constant, so the middle of a part stands for all of it.
+    """
+    goal, rows, (knots, outputs, error) = question.stacked, question.stacked.rows, leg.pieces
     margins = outputs @ rows.outputs.T + leg.unit[:, None] * rows.offset
     error = np.abs(rows.outputs) @ (error + ROUNDING * np.abs(outputs).max(axis=(0, 1)))
     error += ROUNDING * np.abs(rows.offset)
@@ -46,22 +51,23 @@ def suspects(question: Question, leg: Leg) -> Iterator[Suspect]:
     if not np.isfinite(margins).all():
         yield Suspect(leg.start, leg.start, leg.stop)
         return
-    possible = rows.possible(least(margins, knots))
+    possible = goal.possible(least(margins, knots))
     if not possible.any():
         return
     walls = np.broadcast_to(limits := _limits(question, leg), (len(margins), *limits.shape))
-    pieces, which = np.nonzero(np.hstack([possible @ rows.member.T > 0, least(-walls, knots) < 0]))
+    owner = np.arange(len(question.goal)).repeat(np.diff(goal.edges))  # the conjunction of each row
+    pieces, which = np.nonzero(np.hstack([possible[:, owner], least(-walls, knots) < 0]))
     cuts, middles, owners = refine(knots, pieces, np.concatenate([margins, walls], axis=2)[pieces, :, which])
     values = evaluate(margins[owners], middles)
-    met = rows.possible(values) & (evaluate(walls[owners], middles) <= 0).all(axis=1, keepdims=True)
-    depth = (met @ rows.member.T * np.minimum(values, 0)).sum(axis=1)
+    met = goal.possible(values) & (evaluate(walls[owners], middles) <= 0).all(axis=1, keepdims=True)
+    depth = (met[:, owner] * np.minimum(values, 0)).sum(axis=1)
     edges = np.flatnonzero(np.diff(met.any(axis=1), prepend=False, append=False))
     for first, last in edges.reshape(-1, 2):
         deepest = middles[first + depth[first:last].argmin()]
         yield Suspect(*leg.parameter(np.array([cuts[first], deepest, cuts[last]])).tolist())
 
 
-def _limits(question: Question, leg: Leg) -> Floats:
+def _limits(question: DeformedQuestion, leg: Leg) -> Floats:
     """Polynomials [3, count] that are positive where an input leaves its valid range."""
     region, whole = question.region, leg.pieces.knots[[0, -1]]
     ends = np.concatenate([np.broadcast_to(end, len(region.sample)) for end in (region.high, -region.low)])
@@ -71,18 +77,25 @@ def _limits(question: Question, leg: Leg) -> Floats:
     return walls[:, least(-walls[None], whole)[0] < 0]
 
 
-class Tracer:
-    """One search along the one free parameter."""
+class CurveSearch:
+    """One search along the one free parameter, for any violation or with a cost for the nearest.
 
-    def __init__(self, question: Question, settings: Settings) -> None:
+    It answers None if its allowance for rounding is what hides the answer, as in a very deep network.
+    `doubt` is the least size of a parameter that it has not cleared, and `reason` says why.
+    """
+
+    def __init__(self, question: DeformedQuestion, settings: Settings, cost: Objective | None = None) -> None:
         self.question, self.region, self.settings = question, question.region, settings
+        price, resolution = (cost.price, cost.resolution) if cost else (None, 0.0)
+        self.best = BestWitness(price, settings.silent, resolution)
         (self.name,) = self.region.free
         index = list(self.region.ranges).index(self.name)
         self.low, self.high = self.region.ends[:, index].tolist()
         self.nearest = float(self.region.nearest[index])
-        self.pieces, self.doubt, self.reason = 0, inf, ""
+        self.pieces, self.doubt = 0, inf
+        self.reason: Reason | None = None
 
-    def decide(self) -> Outcome:
+    def decide(self) -> Outcome | None:
         """Any violation, or a proof that there is none."""
         walked: Iterator[Leg] = legs(self.question.circuit, self.region, self.low, self.high)
         if self.high - self.low > LONGEST_LEG * self.region.unit(self.name):
@@ -90,37 +103,37 @@ class Tracer:
             walked = self._both_ways()
         for leg in walked:
             if self.settings.remaining <= 0:
-                return Outcome(reason=TIMED_OUT, effort=self._effort)
+                return self._outcome(False, Reason.TIMED_OUT)
             self.pieces += len(leg.pieces.outputs)
             for suspect in suspects(self.question, leg):
-                if found := self._first_witness(iter((suspect.deepest, suspect.far, suspect.near))):
-                    return Outcome(witness=found[1], parameters=self._named(found[0]), effort=self._effort)
-                self._doubt(leg, suspect)
-        return Outcome(proved=not self.reason, reason=self.reason, effort=self._effort)
+                self._examine(leg, suspect, (suspect.deepest, suspect.far, suspect.near))
+                if self.best.settled:
+                    return self._outcome(False, None)
+        return self._outcome(self.reason is None, self.reason)
 
-    def minimize(self, cost: ParameterCost) -> Outcome:
+    def minimize(self) -> Outcome | None:
         """The violation nearest to the identity."""
-        upper, witness, parameters = inf, None, {}
-        walked = self._size(self.nearest)
+        best, walked = self.best, self._size(self.nearest)
         try:
             for leg in self._both_ways():
-                if (walked := self._size(leg.start)) >= upper:
+                if (walked := self._size(leg.start)) >= best.upper:
                     break
                 if self.settings.remaining <= 0:
                     raise TimeoutError
                 self.pieces += len(leg.pieces.outputs)
                 for suspect in suspects(self.question, leg):
-                    if self._size(suspect.near) >= upper:
+                    if self._size(suspect.near) >= best.upper:
                         break
-                    found = self._first_witness(self._nudged(suspect))
-                    self._doubt(leg, suspect)
-                    if found and self._size(found[0]) < upper:
-                        upper, witness, parameters = self._size(found[0]), found[1], self._named(found[0])
+                    self._examine(leg, suspect, self._nudged(suspect))
         except TimeoutError:
-            self.doubt, self.reason = min(self.doubt, walked), TIMED_OUT
-        lower = min(self.doubt, upper)
-        proved = cost.is_closed(lower, upper, self.settings.gap)
-        return Outcome(proved, witness, lower, upper, "" if proved else self.reason, self._effort, parameters)
+            self.doubt, self.reason = min(self.doubt, walked), Reason.TIMED_OUT
+        best.raise_lower(self.doubt)
+        return self._outcome(best.closed, self.reason)
+
+    def _outcome(self, proved: bool, reason: Reason | None) -> Outcome | None:
+        self.best.count(Effort(splits=max(self.pieces - 1, 0)))
+        outcome = self.best.outcome(proved, reason)
+        return None if outcome.reason is Reason.ALLOWANCE_TOO_LARGE else outcome
 
     def _both_ways(self) -> Iterator[Leg]:
         """All legs, from the identity outwards on both sides in step."""
@@ -140,12 +153,12 @@ class Tracer:
         far = min(inside * (1 + ROUNDING), region.far(self.name))
         yield from legs(circuit, region, self.nearest, self.nearest + copysign(far, end))
         if far < inside:
-            distance, met = last_change(circuit, self.question.rows, origin, way, self.settings)
+            distance, met = last_change(circuit, self.question.stacked, origin, way, self.settings)
             if met or distance > far:
                 beyond = self.nearest + copysign(2 * max(distance, far), end)
                 yield from legs(circuit, region, self.nearest + copysign(far, end), beyond)
                 if met and self._size(beyond) < inside:
-                    self.doubt, self.reason = min(self.doubt, self._size(beyond)), UNREPLAYED
+                    self.doubt, self.reason = min(self.doubt, self._size(beyond)), Reason.NO_REPLAY
 
     def _nudged(self, suspect: Suspect) -> Iterator[float]:
         """Values ever further into an interval, since rounding may undo a violation at its boundary."""
@@ -159,23 +172,16 @@ class Tracer:
             yield near + copysign(share * gap, suspect.far - near)
         yield from (suspect.deepest, suspect.far, near)
 
-    def _first_witness(self, values: Iterator[float]) -> tuple[float, Floats] | None:
-        for value in values:
-            if (witness := self.question.replay(vector(self.region, value))) is not None:
-                return value, witness
-        return None
-
-    def _doubt(self, leg: Leg, suspect: Suspect) -> None:
+    def _examine(self, leg: Leg, suspect: Suspect, values: Iterable[float]) -> None:
+        """Offer the first of these values that replays. Nothing is proved of the suspect in any case."""
+        for parameters in (vector(self.region, value) for value in values):
+            if (witness := self.question.replay(parameters)) is not None:
+                self.best.offer(witness, self.region.named(parameters))
+                break
         self.doubt = min(self.doubt, self._size(suspect.near))
-        sharp = leg.pieces.error.max() <= BLUR * np.abs(leg.pieces.outputs).max()
-        self.reason = UNREPLAYED if sharp and self.reason != BLURRED else BLURRED
+        sharp = leg.pieces.error.max() <= LARGE_ALLOWANCE * np.abs(leg.pieces.outputs).max()
+        if self.reason is not Reason.ALLOWANCE_TOO_LARGE:
+            self.reason = Reason.NO_REPLAY if sharp else Reason.ALLOWANCE_TOO_LARGE
 
     def _size(self, value: float) -> float:
         return abs(value - identity(self.name))
-
-    def _named(self, value: float) -> dict[str, float]:
-        return self.region.named(vector(self.region, value))
-
-    @property
-    def _effort(self) -> Effort:
-        return Effort(splits=max(self.pieces - 1, 0))

@@ -10,17 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from milpverify.allowances import HYSTERESIS, UNIT_ROUNDOFF
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.jit import kernel
 from milpverify.network.circuit import Circuit
 
-UNIT_ROUNDOFF = 2.0**-53
-# A neuron switches once it is this far past zero, as a share of its terms, so that noise cannot flip it.
-HYSTERESIS = 2.0**-47
+# The time of a switch that does not come, which is beyond the end of every walk.
 NEVER = 2.0
 
 
-class Pieces(NamedTuple):
+class PiecewiseOutputs(NamedTuple):
     """On knots[p] <= u <= knots[p + 1] the outputs are within `error` of the polynomials outputs[p]."""
 
     knots: Floats
@@ -28,7 +27,9 @@ class Pieces(NamedTuple):
     error: Floats
 
 
-def walk(circuit: Circuit, inputs: Floats, unit: Floats, error: float, stop: float, switches: int) -> Pieces:
+def walk(
+    circuit: Circuit, inputs: Floats, unit: Floats, error: float, stop: float, switches: int
+) -> PiecewiseOutputs:
     """The outputs up to u = stop, or as far as so many switches reach.
 
     Inputs [3, input] and outputs [piece, 3, output] are multiplied by the positive polynomial `unit`,
@@ -40,7 +41,7 @@ def walk(circuit: Circuit, inputs: Floats, unit: Floats, error: float, stop: flo
     errors = np.zeros(len(relu))
     errors[: circuit.inputs] = error
     count = _walk(starts, targets, weights, relu, fan_in, seeds, stop, knots, outputs, errors)
-    return Pieces(knots[: count + 1], outputs[:count], errors[-circuit.outputs :])
+    return PiecewiseOutputs(knots[: count + 1], outputs[:count], errors[-circuit.outputs :])
 
 
 @lru_cache(maxsize=4)
@@ -50,13 +51,8 @@ def _columns(circuit: Circuit) -> tuple[Ints, Ints, Floats, Bools, int]:
     columns.sort_indices()
     relu = np.r_[np.zeros(circuit.inputs, bool), circuit.kinds.rectified]
     targets = (columns.indices + circuit.inputs).astype(np.uint32)
-    return (
-        columns.indptr.astype(np.uint64),
-        targets,
-        columns.data,
-        relu,
-        int(np.diff(circuit.weights.indptr).max()),
-    )
+    fan_in = int(np.diff(circuit.weights.indptr).max())
+    return columns.indptr.astype(np.uint64), targets, columns.data, relu, fan_in
 
 
 @kernel
@@ -72,6 +68,11 @@ def _walk(
     outputs: Floats,
     errors: Floats,
 ) -> int:
+    """Fill in the knots, the outputs and the errors, and return the number of pieces.
+
+    For value k, z[:, k] is its polynomial, sign[k] is 1 if it passes that on and -1 if it gives zero, and
+    due[k] is the u of its next switch. A pass adds push[k] * (d0 + d1 u + d2 u^2) to it.
+    """
     size, first_output = len(relu), len(relu) - outputs.shape[2]
     z, push, due = np.zeros((3, size)), np.zeros(size), np.zeros(size)
     sign = np.zeros(size)

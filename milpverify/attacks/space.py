@@ -1,32 +1,26 @@
-"""A problem as the heuristics see it: margins over weighted steps, many lanes at a time.
+"""A problem as the heuristics see it: margins as functions of a step, for a batch of candidates at a time.
 
-A lane is a step and the disjunct that it aims at. Steps start from `base`, the point of the region's
-box that is nearest its centre, and are scaled by the weights, so that every cost is a plain norm.
+A candidate is a step and the disjunct that it aims at. Steps start from `base`, the point of the region's box
+that is nearest its centre. They are scaled by the weights, so that every cost is a plain norm of
+base_step + step, where `base_step` leads from the centre to the base.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from milpverify import clock
+from milpverify import clock, tuning
 from milpverify.arrays import Bools, Floats, Ints
+from milpverify.attacks.incumbent import BestWitness
 from milpverify.attacks.passes import passes_of
-from milpverify.problem import Problem
-
-# Multiply-adds per point up to which a pass costs no more than the NumPy calls round it.
-CHEAP_WORK = 80_000
-# Up to this many inputs, random points cover enough of the region to be worth trying from the start.
-FEW_INPUTS = 32
-# Disjuncts that get a first look, for each unit of effort.
-RIVALS = 16
-# Rows of a conjunction share the gradient if their margins differ by less than this part of the step.
-SOFTNESS = 0.03
+from milpverify.problem import Problem, Settings
+from milpverify.properties import StackedGoal
+from milpverify.regions import Cost, Norm, Region
 
 
-class Lanes(NamedTuple):
-    """A row per lane, and a score: lower is better."""
+class Batch(NamedTuple):
+    """A row per candidate, and a score: lower is better."""
 
     steps: Floats
     aims: Ints
@@ -43,21 +37,16 @@ class Lanes(NamedTuple):
         return type(self)(*joined)
 
 
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """One forward pass: the circuit's values, and for each lane its rows and their margins."""
+class Evaluation(NamedTuple):
+    """The circuit's values, and for each candidate its rows, their margins and the largest of those."""
 
     values: Floats
     rows: Ints
     margins: Floats
-
-    @property
-    def worst(self) -> Floats:
-        worst: Floats = self.margins.max(axis=1)
-        return worst
+    worst: Floats
 
 
-class Landscape:
+class SearchSpace:
     """Each row of the goal is divided by its slope at the base, so margins are roughly distances."""
 
     def __init__(self, problem: Problem, deadline: float, seed: int = 0) -> None:
@@ -65,35 +54,28 @@ class Landscape:
         self.dtype: Any = np.float32 if problem.epsilon >= np.finfo(np.float32).eps else np.float64
         self.passes = passes_of(problem.circuit, self.dtype)
         region = problem.region
-        self.base = np.clip(region.centre, region.low, region.high)
+        self.base = region.nearest
         self.low: Floats = ((region.low - self.base) * region.weights).astype(self.dtype)
         self.high: Floats = ((region.high - self.base) * region.weights).astype(self.dtype)
-        self.head_start: Floats = ((self.base - region.centre) * region.weights).astype(self.dtype)
+        self.base_step: Floats = ((self.base - region.centre) * region.weights).astype(self.dtype)
         self.movable = region.low < region.high
-        self.has_few_inputs = bool(self.movable.sum() <= FEW_INPUTS)
+        self.has_few_inputs = bool(self.movable.sum() <= tuning.SAMPLED_INPUTS)
         self._origin: Floats = self.base.astype(self.dtype)
         self._unit: Floats = (1 / region.weights).astype(self.dtype)
         self._gradient_unit = self._unit * self.movable
         self._read_goal()
 
     def _read_goal(self) -> None:
-        goal, size = self.problem.goal, len(self.base)
-        counts = np.array([len(conjunction.offset) for conjunction in goal])
-        # Short conjunctions repeat their last row.
-        self._rows = (counts.cumsum() - counts)[:, None] + np.minimum(
-            np.arange(counts.max()), counts[:, None] - 1
-        )
-        outputs, offset = np.vstack([c.outputs for c in goal]), np.concatenate([c.offset for c in goal])
-        inputs = None
-        if any(c.inputs is not None for c in goal):
-            inputs = np.vstack(
-                [np.zeros((len(c.offset), size)) if c.inputs is None else c.inputs for c in goal]
-            )
+        goal = StackedGoal.of(self.problem.goal, self.problem.circuit.outputs)
+        outputs, offset, inputs = goal.rows.outputs, goal.rows.offset, goal.rows.inputs
+        # The rows of each conjunction, where a short one repeats its last row.
+        starts, stops = goal.edges[:-1, None], goal.edges[1:, None]
+        self._rows = np.minimum(starts + np.arange((stops - starts).max()), stops - 1)
         values = self.passes.values(self._origin[:, None])
         used = np.flatnonzero(outputs.any(axis=0))
         adjoint = np.zeros((self.passes.size, len(used)), self.dtype)
         adjoint[self.passes.outputs.start + used, np.arange(len(used))] = 1
-        slopes = outputs[:, used] @ self.passes.pull(adjoint, values > self.passes.floor).T
+        slopes = outputs[:, used] @ self.passes.backward(adjoint, values > self.passes.floor).T
         margins = outputs @ values[self.passes.outputs, 0] + offset
         if inputs is not None:
             slopes, margins = slopes + inputs, margins + inputs @ self.base
@@ -110,14 +92,18 @@ class Landscape:
     def expired(self) -> bool:
         return clock.now() >= self.deadline
 
-    def afford(self, lanes: int, least: int) -> int:
-        """As many of so many lanes as suit the size of the circuit."""
-        return max(least, round(lanes * min(1.0, CHEAP_WORK / self.passes.work) ** 0.5))
+    def best_witness(self, cost: Cost) -> BestWitness:
+        """A new record of the cheapest witness, which nobody listens to."""
+        return BestWitness(self.problem.price(cost), Settings())
 
-    def rivals(self, effort: int) -> Lanes:
-        """A lane at the base for each of the disjuncts that look nearest."""
-        aims = np.argsort(self.distances)[: effort * self.afford(RIVALS, 9)]
-        return Lanes(np.zeros((len(aims), len(self.base)), self.dtype), aims, self.distances[aims])
+    def afford(self, count: int, least: int) -> int:
+        """As many of so many candidates as suit the size of the circuit."""
+        return max(least, round(count * min(1.0, tuning.CHEAP_WORK / self.passes.work) ** 0.5))
+
+    def rivals(self, effort: int) -> Batch:
+        """A candidate at the base for each of the disjuncts that look nearest."""
+        aims = np.argsort(self.distances)[: effort * self.afford(tuning.RIVALS, 9)]
+        return Batch(np.zeros((len(aims), len(self.base)), self.dtype), aims, self.distances[aims])
 
     def point(self, step: Floats) -> Floats:
         """In float64, so that inputs that do not move keep their bits."""
@@ -125,8 +111,7 @@ class Landscape:
         return np.clip(self.base + step / region.weights, region.low, region.high)
 
     def step(self, point: Floats) -> Floats:
-        step = ((point - self.base) * self.problem.region.weights).astype(self.dtype)
-        return self.clip(step)
+        return self.clip(((point - self.base) * self.problem.region.weights).astype(self.dtype))
 
     def accept(self, step: Floats) -> Floats | None:
         return self.problem.accept(self.point(step))
@@ -135,15 +120,16 @@ class Landscape:
         clipped: Floats = np.minimum(np.maximum(steps, self.low), self.high)
         return clipped
 
-    def read(self, steps: Floats, aims: Ints) -> Reading:
+    def evaluate(self, steps: Floats, aims: Ints) -> Evaluation:
         values, margins = self._margins(steps)
         rows = self._rows[aims]
-        return Reading(values, rows, margins[rows, np.arange(len(aims))[:, None]])
+        own = margins[rows, np.arange(len(aims))[:, None]]
+        return Evaluation(values, rows, own, own.max(axis=1))
 
-    def aim(self, steps: Floats) -> Lanes:
+    def aim(self, steps: Floats) -> Batch:
         """Aim each step at the disjunct that it is closest to meeting, and score it by that margin."""
         margins = self._margins(steps)[1][self._rows].max(axis=1)
-        return Lanes(steps, margins.argmin(axis=0), margins.min(axis=0))
+        return Batch(steps, margins.argmin(axis=0), margins.min(axis=0))
 
     def _margins(self, steps: Floats) -> tuple[Floats, Floats]:
         values = self.passes.values((steps * self._unit + self._origin).T)
@@ -152,25 +138,33 @@ class Landscape:
             margins += self._inputs @ values[: self.passes.inputs]
         return values, margins
 
-    def haze(self, count: int) -> Floats:
-        """Random slopes for inactive ReLUs, through which a lane feels units that it has yet to switch on."""
-        thickness = self.random.uniform(0.1, 0.7, count).astype(self.dtype)
-        draws = self.random.random((self.passes.size, count), self.dtype)
-        return np.where(draws > 1 - thickness / 6, 1, draws * thickness)
+    def leaky_slopes(self, count: int) -> Floats:
+        """Random slopes for the inactive ReLUs of each candidate, as if they were leaky.
 
-    def gradient(self, reading: Reading, steps: Floats, haze: Floats | None = None) -> Floats:
-        """For each lane, the gradient in its step of a smoothed largest margin."""
-        mix = np.ones_like(reading.margins)
+        A gradient through them shows what the units that are still off would do if they were switched on.
+        """
+        steepness = self.random.uniform(0.1, 0.7, count).astype(self.dtype)
+        draws = self.random.random((self.passes.size, count), self.dtype)
+        return np.where(draws > 1 - steepness / 6, 1, draws * steepness)
+
+    def gradient(self, evaluation: Evaluation, steps: Floats, leak: Floats | None = None) -> Floats:
+        """For each candidate, the gradient in its step of a smoothed largest margin.
+
+        gradient = sum over its rows of  softmax(margins / softness) * the row's gradient
+        """
+        mix = np.ones_like(evaluation.margins)
         if mix.shape[1] > 1:
-            softness = SOFTNESS * np.linalg.norm(steps, axis=1, keepdims=True) + np.finfo(self.dtype).tiny
-            mix = np.exp((reading.margins - reading.worst[:, None]) / softness)
+            softness = (
+                tuning.SOFTNESS * np.linalg.norm(steps, axis=1, keepdims=True) + np.finfo(self.dtype).tiny
+            )
+            mix = np.exp((evaluation.margins - evaluation.worst[:, None]) / softness)
             mix /= mix.sum(axis=1, keepdims=True)
-        adjoint = np.zeros_like(reading.values)
-        adjoint[self.passes.outputs] = (mix[:, None] @ self._outputs[reading.rows])[:, 0].T
+        adjoint = np.zeros_like(evaluation.values)
+        adjoint[self.passes.outputs] = (mix[:, None] @ self._outputs[evaluation.rows])[:, 0].T
         if self._inputs is not None:
-            adjoint[: self.passes.inputs] = (mix[:, None] @ self._inputs[reading.rows])[:, 0].T
-        active = reading.values > self.passes.floor
-        slopes = self.passes.pull(adjoint, active if haze is None else np.maximum(active, haze))
+            adjoint[: self.passes.inputs] = (mix[:, None] @ self._inputs[evaluation.rows])[:, 0].T
+        active = evaluation.values > self.passes.floor
+        slopes = self.passes.backward(adjoint, active if leak is None else np.maximum(active, leak))
         gradient: Floats = np.multiply(slopes.T, self._gradient_unit, order="C")
         return gradient
 
@@ -190,20 +184,23 @@ class Landscape:
         return self.clip(noise * np.where(np.isfinite(room), room, open_reach))
 
 
+def ball_of(region: Region) -> tuple[Norm, float] | None:
+    """The L2 or L1 ball that bounds a region; of two, the one that reaches less far along a diagonal."""
+    if region.l1 == region.l2 == np.inf:
+        return None
+    return ("l2", region.l2) if region.l2 * (len(region.centre) / 2) ** 0.5 < region.l1 else ("l1", region.l1)
+
+
 def attempt(
-    problem: Problem, deadline: float, seed: int, search: Callable[[Landscape], Floats | None]
+    problem: Problem, deadline: float, seed: int, search: Callable[[SearchSpace], Floats | None]
 ) -> Floats | None:
     """Run a search, unless there is nothing to search or the base is already a witness."""
     region = problem.region
     if not problem.goal or (region.low > region.high).any() or clock.now() >= deadline:
         return None
-    witness = problem.accept(np.clip(region.centre, region.low, region.high))
-    if (
-        witness is not None
-        or (region.low == region.high).all()
-        or not all(len(c.offset) for c in problem.goal)
-    ):
+    witness, is_point = problem.accept(region.nearest), (region.low == region.high).all()
+    if witness is not None or is_point or not all(len(conjunction.offset) for conjunction in problem.goal):
         return witness
-    # Lanes may overflow or divide by a flat gradient. They then lose every comparison, which is right.
+    # Candidates may overflow or divide by a flat gradient. They then lose every comparison, which is right.
     with np.errstate(all="ignore"):
-        return search(Landscape(problem, deadline, seed))
+        return search(SearchSpace(problem, deadline, seed))
