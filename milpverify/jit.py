@@ -4,10 +4,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 from milpverify.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_INNER = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def _cached(function: Function, **options: bool) -> Function:
@@ -29,5 +32,10 @@ def inplace(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """Like `inplace`, for a function that only kernels call. It is cached as a part of them."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
-    return cast(Function, numba.njit(error_model="numpy", **options)(function))
+    return cast(Function, numba.njit(**_INNER)(function))
+
+
+def compile_too(*functions: Callable[..., Any]) -> None:
+    """Let kernels call plain Python functions as if they were `inner`."""
+    for function in functions:
+        register_jitable(**_INNER)(function)

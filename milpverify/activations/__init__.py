@@ -22,7 +22,7 @@ class Activation(Protocol):
     """What a kind's module offers to NumPy. `bounding.neurons` lists what it offers to the kernels.
 
     Arrays have an entry per neuron, and `low` and `high` bound its z. On an interval where a neuron is not
-    unstable, its value is either zero or z.
+    unstable, its value is either zero or z. Values rise with z, and no faster than it.
     """
 
     def value(self, z: Floats) -> Floats: ...
@@ -92,10 +92,11 @@ class Kinds:
         return zero
 
     def unstable_groups(self, low: Floats, high: Floats) -> list[tuple[Activation, Ints]]:
-        """Each kind that is present, with the indices of its unstable neurons."""
-        return [
+        """Each kind that has unstable neurons, with their indices."""
+        found = (
             (kind, np.flatnonzero(members & kind.is_unstable(low, high))) for kind, members in self.groups
-        ]
+        )
+        return [(kind, neurons) for kind, neurons in found if len(neurons)]
 
     def gaps(self, low: Floats, high: Floats) -> Floats:
         """How far each neuron's relaxation can be from its value."""
@@ -103,3 +104,10 @@ class Kinds:
         for activation, neurons in self.unstable_groups(low, high):
             gaps[neurons] = activation.gap(low[neurons], high[neurons])
         return gaps
+
+    def gap_slopes(self, low: Floats, high: Floats) -> Floats:
+        """How fast each gap shrinks as `low` rises and as `high` falls, in two columns."""
+        slopes = np.zeros((len(low), 2))
+        for activation, neurons in self.unstable_groups(low, high):
+            slopes[neurons] = activation.gap_slopes(low[neurons], high[neurons])
+        return slopes

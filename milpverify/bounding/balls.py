@@ -1,102 +1,125 @@
 """The minimum of a linear function over the region, the only place where its shape enters a bound.
 
-Inputs are steps d from the centre. The balls are mixed into one budget,
+Inputs are steps d from the centre. With weights w >= 0 that add up to 1, the balls imply one budget,
 
-    usage(d) = count * ||d||_0 + l1 * ||d||_1 + square * ||d||_2^2 <= 1,
+    usage(d)  =  w0 ||d||_0 / l0  +  w1 ||d||_1 / l1  +  w2 ||d||_2^2 / l2^2  <=  1.
 
-and for every price >= 0 the minimum of a.d + price * (usage(d) - 1) over the box is a lower bound.
+For every price >= 0, the minimum over the box of  a @ d + price * (usage(d) - 1)  is a lower bound on a @ d.
 That minimum separates by input. It is concave in the price, which is searched for by its tangents.
 """
 
 import math
+from typing import NamedTuple
 
-from milpverify.arrays import Floats
 from milpverify.bounding.lanes import Vector, every, load, spread, store, where
-from milpverify.bounding.program import BALLS, PRICE, Program, Sheet
+from milpverify.bounding.program import Program
+from milpverify.bounding.workspace import BALL_KINDS, Batch
 from milpverify.jit import inner
 
-TINY = 1e-30  # positive in float32, and far below any step that matters
+TINY = 1e-30
+"""Positive in float32, and far below any step that matters."""
+
+
+class Balls(NamedTuple):
+    """Limits on the step's norms. Each is positive, and infinite where there is no such ball."""
+
+    l0: float = math.inf
+    l1: float = math.inf
+    l2_squared: float = math.inf
+
+
+NO_BALLS = Balls()
 
 
 @inner
-def is_box(radii: Floats) -> bool:
-    """Whether no ball limits the inputs."""
-    return bool(min(radii[0], radii[1], radii[2]) == math.inf)
+def is_box(balls: Balls) -> bool:
+    return min(balls.l0, balls.l1, balls.l2_squared) == math.inf
 
 
 @inner
-def _priced(sheet: Sheet, inputs: int, count: Vector, l1: Vector, square: Vector, share: Vector) -> Vector:
-    """The minimum at these prices, and the three norms of its minimiser, which is blended into `value`."""
-    total = changed = length = energy = spread(sheet.low, 0)
+def _priced(batch: Batch, inputs: int, count: Vector, l1: Vector, square: Vector, blend: Vector) -> Vector:
+    """The minimum of  a @ d + count ||d||_0 + l1 ||d||_1 + square ||d||_2^2,  and its minimiser's norms.
+
+    Without the count, each input's minimiser is a soft threshold, clipped to its range:
+
+        d = (clip(a, -l1, l1) - a) / (2 square)
+
+    With it, the input stays at 0 unless moving gains more than the count costs, or its range excludes 0.
+    `value` moves the share `blend` of the way to the minimiser.
+    """
+    total = changed = length = energy = spread(batch.low, 0)
     reach = 0.5 / (square + TINY)
     for v in range(inputs):
-        a, low, high = load(sheet.coefficient, v), load(sheet.low, v), load(sheet.high, v)
+        a, low, high = load(batch.coefficient, v), load(batch.low, v), load(batch.high, v)
         d = min(max((min(max(a, -l1), l1) - a) * reach, low), high)
-        gain = (a + square * d) * d + l1 * abs(d) + count
-        moves = (gain < 0) | (low > 0) | (high < 0)
+        term = (a + square * d) * d + l1 * abs(d) + count
+        moves = (term < 0) | (low > 0) | (high < 0)
         d = where(moves, d, 0)
-        total += where(moves, gain, 0)
+        total += where(moves, term, 0)
         changed = where(moves, changed + 1, changed)
         length += abs(d)
         energy += d * d
-        store(sheet.value, v, where(share >= 1, d, load(sheet.value, v) * (1 - share) + share * d))
+        store(batch.value, v, where(blend >= 1, d, load(batch.value, v) * (1 - blend) + blend * d))
     return total, changed, length, energy
 
 
 @inner
-def minimum(program: Program, sheet: Sheet, radii: Floats, trials: int, rate: float) -> Vector:
-    """A lower bound on coefficient @ d. Leaves the minimiser in `value` and adapts the mix at `rate`.
+def minimum(program: Program, batch: Batch, balls: Balls, trials: int, rate: float) -> Vector:
+    """A lower bound on coefficient @ d, from the box and from up to this many prices.
 
-    `radii` holds the L0, L1 and squared L2 limits, which are positive and may be infinite.
+    With a `rate` above 0, it leaves the minimiser in `value`, and takes a step on the balls' weights.
     """
-    inputs, mix = program.inputs, program.tail
-    zero = spread(sheet.low, 0)
-    best = size = zero
+    inputs, zero = program.inputs, spread(batch.low, 0)
+    best = norm = zero
     for v in range(inputs):
-        a = load(sheet.coefficient, v)
-        d = where(a > 0, load(sheet.low, v), load(sheet.high, v))
-        store(sheet.value, v, d)
+        a = load(batch.coefficient, v)
+        d = where(a > 0, load(batch.low, v), load(batch.high, v))
+        store(batch.value, v, d)
         best += a * d
-        size += a * a
-    if is_box(radii):
+        norm += a * a
+    if is_box(balls):
         return best
-    w0 = max(load(sheet.multiplier, mix), TINY) * int(radii[0] < math.inf)
-    w1 = max(load(sheet.multiplier, mix + 1), TINY) * int(radii[1] < math.inf)
-    w2 = max(load(sheet.multiplier, mix + 2), TINY) * int(radii[2] < math.inf)
+    w0 = max(load(batch.ball_weight, 0), TINY) * int(balls.l0 < math.inf)
+    w1 = max(load(batch.ball_weight, 1), TINY) * int(balls.l1 < math.inf)
+    w2 = max(load(batch.ball_weight, 2), TINY) * int(balls.l2_squared < math.inf)
     total = w0 + w1 + w2
     w0, w1, w2 = w0 / total, w1 / total, w2 / total
-    count, l1, square = w0 / radii[0], w1 / radii[1], w2 / radii[2]
-    size = math.sqrt(size) + TINY
-    ratio = load(sheet.scratch, PRICE)
-    price = size * where((ratio > 1e-6) & (ratio < 1e6), ratio, 0.5)
-    # The tangents on either side of the best price: (price, value, slope). A slope of 0 is none yet.
-    p0 = v0 = s0 = p1 = v1 = s1 = zero
+    count, l1, square = w0 / balls.l0, w1 / balls.l1, w2 / balls.l2_squared
+    norm = math.sqrt(norm) + TINY
+    last = load(batch.price, 0)
+    price = norm * where((last > 1e-6) & (last < 1e6), last, 0.5)
+    # The tangents at the nearest prices below and above the best one. A slope of 0 means none is known yet.
+    below = below_value = below_slope = above = above_value = above_slope = zero
     growth = 1.1
     for _ in range(trials):
         value, changed, length, energy = _priced(
-            sheet, inputs, price * count, price * l1, price * square, zero
+            batch, inputs, price * count, price * l1, price * square, zero
         )
-        u0, u1, u2 = changed / radii[0], length / radii[1], energy / radii[2]
-        slope = w0 * u0 + w1 * u1 + w2 * u2 - 1
+        # The bound's slope in the price is usage - 1.
+        slope = w0 * (changed / balls.l0) + w1 * (length / balls.l1) + w2 * (energy / balls.l2_squared) - 1
         value -= price * (1 + program.rounding * (slope + 2))
         best = max(value, best)
         rising = slope > 0
-        p0, v0, s0 = where(rising, price, p0), where(rising, value, v0), where(rising, slope, s0)
-        p1, v1, s1 = where(rising, p1, price), where(rising, v1, value), where(rising, s1, slope - TINY)
-        crossing = min(max((v1 - v0 + s0 * p0 - s1 * p1) / (s0 - s1), p0), p1)
-        price = where(s0 > 0, where(s1 < 0, crossing, price * growth), price / growth)
+        below, above = where(rising, price, below), where(rising, above, price)
+        below_value, above_value = where(rising, value, below_value), where(rising, above_value, value)
+        below_slope, above_slope = where(rising, slope, below_slope), where(rising, above_slope, slope - TINY)
+        rise = above_value - below_value + below_slope * below - above_slope * above
+        crossing = min(max(rise / (below_slope - above_slope), below), above)
+        price = where(below_slope > 0, where(above_slope < 0, crossing, price * growth), price / growth)
         growth = min(growth * growth, 16.0)
-        if every((s0 > 0) & (s1 < 0) & (v0 + s0 * (price - p0) - best <= 1e-7 * abs(best))):
+        promised = below_value + below_slope * (price - below)
+        if every((below_slope > 0) & (above_slope < 0) & (promised - best <= 1e-7 * abs(best))):
             break
-    store(sheet.scratch, PRICE, where(s0 > 0, price, max(price, size * 1e-3)) / size)
+    store(batch.price, 0, where(below_slope > 0, price, max(price, norm * 1e-3)) / norm)
     if rate > 0:
-        # The minimisers on both sides, blended so as to use the budget exactly.
-        p0, p1 = where(s0 > 0, p0, p1), where(s1 < 0, p1, p0)
-        share = s0 / (s0 - s1)
-        _, c0, d0, e0 = _priced(sheet, inputs, p0 * count, p0 * l1, p0 * square, zero + 1)
-        _, c1, d1, e1 = _priced(sheet, inputs, p1 * count, p1 * l1, p1 * square, share)
-        used = (c0 + share * (c1 - c0), d0 + share * (d1 - d0), e0 + share * (e1 - e0))
-        for ball in range(BALLS):
-            excess = min(max(4 * (used[ball] / radii[ball] - 1), -1), 1)
-            store(sheet.multiplier, mix + ball, max((w0, w1, w2)[ball], 1e-4) * (1 + rate * excess))
+        # The minimisers at both prices, blended so as to use the budget exactly.
+        below, above = where(below_slope > 0, below, above), where(above_slope < 0, above, below)
+        blend = below_slope / (below_slope - above_slope)
+        cheap = _priced(batch, inputs, below * count, below * l1, below * square, zero + 1)
+        dear = _priced(batch, inputs, above * count, above * l1, above * square, blend)
+        for ball in range(BALL_KINDS):
+            # A ball that the minimiser overruns gains weight.
+            used = cheap[1 + ball] + blend * (dear[1 + ball] - cheap[1 + ball])
+            excess = min(max(4 * (used / balls[ball] - 1), -1), 1)
+            store(batch.ball_weight, ball, max((w0, w1, w2)[ball], 1e-4) * (1 + rate * excess))
     return best

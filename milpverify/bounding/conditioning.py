@@ -2,131 +2,146 @@
 
 Only violating points matter, and near the smallest radius they fill a small corner of the region.
 Bounding each unstable neuron over those points alone narrows its triangle, which raises the margin's
-bound, which shrinks the corner again. Rounds of that often empty a cell without any split.
+bound, which shrinks the corner again. Rounds of that often empty a branch without any split.
 """
-
-from math import inf
 
 import numpy as np
 
 from milpverify import clock
 from milpverify.arrays import Floats
-from milpverify.bounding import sweeps
-from milpverify.bounding.cells import Cell, Optimum
-from milpverify.bounding.lagrangian import Rates
+from milpverify.bounding import sweeps, tuning
+from milpverify.bounding.ascent import Rates
+from milpverify.bounding.balls import NO_BALLS
+from milpverify.bounding.branch import Branch, Optimum
 from milpverify.bounding.lanes import LANES
-from milpverify.bounding.program import RESULT, with_facets, workspace
-from milpverify.bounding.propagate import Bounds, intervals, near_corner
+from milpverify.bounding.methods import Evidence, Tightened
+from milpverify.bounding.propagate import near_corner
+from milpverify.bounding.relaxation import Bounds
+from milpverify.bounding.warm_start import MARGIN
+from milpverify.bounding.workspace import workspace
 
-# These were tuned together, for total time. None of them bears on soundness.
-RATES = Rates(
-    slope=0.24,
-    bound=0.55,
-    margin=0.23,
-    momentum=0.35,
-    decay=0.6,
-    share=0.37,
-    margin_growth=0.22,
-    own_growth=0.4,
-    longer=1.25,
-    shorter=0.58,
-    blur=0.2,
-)
-WARM_STEPS, COLD_STEPS, MARGIN_STEPS = 7, 12, 12
-ROUNDS = 6
-# A round is the last if it closes less than these shares of the chords' gaps and of the margin's.
-STALL, RISE = 0.05, 0.2
-COVER = 0.925  # of the gain that is expected from all bounds, what a round's targets must promise
-MOST_TARGETS = 16 * LANES
-LEAST_PROGRESS = 0.001  # the share of its range by which even an idle bound is expected to move
-MEMORY = 0.55  # how much of a bound's expected progress outlasts a round
-FIRST_MARGIN_WEIGHT = 0.36  # of the margin in a new target's Lagrangian, where all ranges are near 1
-FEEDBACK = 13  # times the margin's own gap, at most, is blamed on other neurons' bounds; the sum may diverge
-CLIP = 0.99  # the inputs' box is clipped once that leaves less than this share of its widths
+MARGIN_LANE = LANES - 1
+"""The last target fills the rest of its batch, so the last lane always ends with the margin's bound."""
 
 
-def condition(cell: Cell, radii: Floats, rounds: int = ROUNDS, deadline: float = inf) -> bool:
-    """Tighten a cell until it stalls. False if it is empty. Without rounds only the margin is bounded."""
-    if (cell.low > cell.high).any():
-        return False
-    cell.shrink()
-    cell.saved[:, -1] = np.minimum(cell.saved[:, -1] * RATES.longer, 1)
-    if not _narrow(cell):
-        return False
-    if not (rounds and len(cell.influence)) and not _sweep(cell, radii, COLD_STEPS, np.ones(1)):
-        return False
-    for _ in range(rounds):
-        influence, gap, ends = cell.influence, cell.influence @ cell.gaps, np.array([cell.low, cell.high])
-        floor = cell.low[-1]
-        if not _sweep(cell, radii, *_aim(cell)):
-            return False
-        _note_progress(cell, ends)
-        gaining = influence @ cell.gaps < (1 - STALL) * gap or cell.low[-1] > (1 - RISE) * floor
-        if not gaining or clock.now() > deadline:
+def beta_crown(branch: Branch, deadline: float) -> Tightened | Evidence:
+    """Bound only the margin, under the splits so far."""
+    return _finding(branch, _begin(branch) and _sweep(branch, tuning.COLD_STEPS, np.ones(1)), "beta_crown")
+
+
+def conditioning(branch: Branch, deadline: float) -> Tightened | Evidence:
+    """Rounds of bounds on the unstable neurons and the margin, until they stall."""
+    is_open = _begin(branch) and (bool(branch.optimum) or _sweep(branch, tuning.COLD_STEPS, np.ones(1)))
+    for _ in range(tuning.ROUNDS):
+        if not (is_open and branch.optimum):
             break
-    return True
+        influence, before = branch.optimum.influence, branch.bounds.copy()
+        gap = influence @ branch.gaps
+        if is_open := _sweep(branch, *_choose_targets(branch, influence)):
+            _note_progress(branch, before)
+            narrowed = influence @ branch.gaps < (1 - tuning.GAP_STALL) * gap
+            rose = branch.margin_bound > (1 - tuning.MARGIN_STALL) * before.low[MARGIN]
+            if not (narrowed or rose) or clock.now() > deadline:
+                break
+    return _finding(branch, is_open, "conditioning")
 
 
-def _narrow(cell: Cell) -> bool:
-    """Apply interval arithmetic. False if the cell is empty."""
-    was_unstable = cell.unstable
-    cell.low, cell.high = intervals(cell.view, Bounds(cell.low, cell.high))
-    cell.saved[:, np.flatnonzero(was_unstable & ~cell.unstable) - cell.view.program.inputs] = 0
-    return not (cell.low > cell.high).any()
+def _finding(branch: Branch, is_open: bool, method: str) -> Tightened | Evidence:
+    if is_open and branch.optimum:
+        return Tightened(branch.bounds, branch.optimum.values[: branch.view.inputs])
+    return Evidence(method, int(branch.ids[(branch.bounds.low > branch.bounds.high).argmax()]))
 
 
-def _aim(cell: Cell) -> tuple[int, Floats]:
-    """Choose a round's targets. Returns the steps that they need, and how much each matters to the margin."""
-    unstable, inputs = cell.unstable, cell.view.program.inputs
-    neurons = np.flatnonzero(unstable)
-    low, high = cell.low[neurons], cell.high[neurons]
-    width = np.repeat(high - low, 2)
-    # The gap is -low * high / (high - low), and these are its derivatives.
-    weights = (cell.influence[neurons] * np.array([high, low]) ** 2).T.ravel() / width**2
-    promise = weights * width * (cell.progress[cell.view.origin[neurons]].ravel() + LEAST_PROGRESS)
-    order = np.argsort(-promise)
-    count = np.searchsorted(promise[order].cumsum(), COVER * promise.sum()) + 2
-    chosen = np.sort(order[: min(-(-count // LANES) * LANES, MOST_TARGETS) - 1])
-    total = weights[chosen] @ width[chosen]
-    weights = weights[chosen] * (min(1, -FEEDBACK * cell.low[-1] / total) if total > 0 else 0)
-
-    targets = np.append(2 * neurons[chosen // 2] + chosen % 2, cell.targets[-1])
-    place = np.searchsorted(cell.targets, targets)
-    new = cell.targets[place] != targets
-    cell.saved, cell.targets = cell.saved[np.where(new, -1, place)], targets
-    if new.any():  # they start from the margin's multipliers
-        cell.saved[new, : cell.neurons] *= np.where(unstable[inputs:], 1, FIRST_MARGIN_WEIGHT)
-        cell.saved[new, cell.neurons - 1], cell.saved[new, -1] = FIRST_MARGIN_WEIGHT, 1
-        cell.saved[new, targets[new] // 2 - inputs] = 0
-    return COLD_STEPS if 2 * new.sum() > len(new) else WARM_STEPS, np.append(weights, 1.0)
-
-
-def _sweep(cell: Cell, radii: Floats, steps: int, weights: Floats) -> bool:
-    """Bound the targets once. The last lane ends with the margin's bound."""
-    view = cell.view
-    program, fast = with_facets(view.program, cell.facets), with_facets(view.fast, cell.facets)
-    work = workspace(program)
-    sheet, influence = view.sheet(cell.low, cell.high), np.zeros((view.size, LANES))
-    cell.saved[-1, cell.neurons - 1] = 0
-    arguments = (cell.low, cell.high, cell.targets, cell.saved, weights, influence)
-    if not sweeps.condition(program, fast, work, radii, steps, RATES, MARGIN_STEPS, *arguments):
+def _begin(branch: Branch) -> bool:
+    """Take in what has changed since the last round. False if the branch is empty."""
+    if branch.is_empty:
         return False
-    values, box = work.fast.value[: view.size], slice(program.inputs)
-    cell.influence = influence.sum(axis=1)
-    cell.optimum = Optimum(
-        *np.array([sheet.coefficient[: view.size, -1], work.mean_value[: view.size], values.mean(axis=1)])
+    branch.shrink()
+    step_size = branch.warm.multipliers.step_size
+    np.minimum(step_size * tuning.CONDITION_RATES["longer"], 1, out=step_size)
+    return _narrow(branch)
+
+
+def _narrow(branch: Branch) -> bool:
+    """Apply interval arithmetic. False if the branch is empty."""
+    was_unstable = branch.unstable
+    branch.bounds = branch.view.intervals(branch.bounds)
+    decided = np.flatnonzero(was_unstable & ~branch.unstable)
+    branch.warm.multipliers.neurons[:, decided - branch.view.inputs] = 0
+    return not branch.is_empty
+
+
+def _choose_targets(branch: Branch, influence: Floats) -> tuple[int, Floats]:
+    """Choose a round's targets. Returns the steps that they need, and how much each matters to the margin.
+
+    Moving one end of a neuron's range by a unit gains the margin
+
+        weight = influence * (how fast the neuron's gap shrinks with that end),
+
+    and the end promises that weight times the distance that it has lately moved in a round.
+    """
+    (low, high), warm, inputs, unstable = branch.bounds, branch.warm, branch.view.inputs, branch.unstable
+    neurons = np.flatnonzero(unstable)
+    width = np.repeat((high - low)[neurons], 2)
+    weights = (influence[neurons, None] * branch.view.kinds.gap_slopes(low, high)[neurons]).ravel()
+    promise = weights * width * (warm.progress[branch.view.origin[neurons]].ravel() + tuning.LEAST_PROGRESS)
+    order = np.argsort(-promise)
+    count = np.searchsorted(promise[order].cumsum(), tuning.COVER * promise.sum()) + 2
+    batches = min(-(-count // LANES), tuning.MOST_BATCHES)
+    chosen = np.sort(order[: batches * LANES - 1])  # One lane is left for the margin.
+    total = float(weights[chosen] @ width[chosen])
+    weights = weights[chosen] * (min(1, -tuning.FEEDBACK * branch.margin_bound / total) if total > 0 else 0)
+
+    targets = np.append(2 * neurons[chosen // 2] + chosen % 2, warm.targets[MARGIN])
+    place = np.searchsorted(warm.targets, targets)
+    new = warm.targets[place] != targets
+    branch.warm = warm.for_targets(targets, np.where(new, MARGIN, place))
+    if new.any():
+        # A new target starts as itself plus γ times the margin's Lagrangian, whose α it shares.
+        start = branch.warm.multipliers
+        start.neurons[new] *= np.where(unstable[inputs:], 1, tuning.FIRST_GAMMA)
+        start.neurons[new, MARGIN], start.step_size[new] = tuning.FIRST_GAMMA, 1
+        start.neurons[new, targets[new] // 2 - inputs] = 0
+    return tuning.COLD_STEPS if 2 * new.sum() > len(new) else tuning.WARM_STEPS, np.append(weights, 1.0)
+
+
+def _sweep(branch: Branch, steps: int, weights: Floats) -> bool:
+    """Bound each target once. False if the branch is empty."""
+    view, warm = branch.view, branch.warm
+    work = workspace(view.size, len(warm.facets.bias))
+    batch, influence = view.batch(branch.bounds), np.zeros((view.size, LANES))
+    in_batches = np.zeros((-(-len(warm.targets) // LANES), LANES))
+    in_batches.flat[: len(weights)] = weights
+    targets = sweeps.Targets(warm.targets // 2, warm.targets % 2 == 1, in_batches)
+    ascent = sweeps.Ascent(
+        view.fast._replace(facets=warm.fast_facets), steps, Rates(**tuning.CONDITION_RATES)
     )
-    if radii.min() == inf:
-        slope, bound = cell.optimum.coefficients[box], sheet.scratch[RESULT, -1]
-        low, high = near_corner(cell.low[box], cell.high[box], slope, bound)
-        if (high - low).sum() < CLIP * (cell.high[box] - cell.low[box]).sum():
-            cell.low[box], cell.high[box] = low, high
-            return _narrow(cell)
+    warm.multipliers.neurons[MARGIN, MARGIN] = 0  # The margin's own bound has it as its cost, and needs no γ.
+    problem = view.program._replace(facets=warm.facets), work, branch.balls, ascent, tuning.MARGIN_STEPS
+    if not sweeps.condition(*problem, *branch.bounds, targets, warm.multipliers, influence):
+        return False
+    branch.optimum = Optimum(
+        coefficients=batch.coefficient[: view.size, MARGIN_LANE].copy(),
+        values=work.mean_value[: view.size].copy(),
+        mean_values=work.fast.value[: view.size].mean(axis=1).astype(float),
+        influence=influence.sum(axis=1),
+    )
+    if branch.balls == NO_BALLS:
+        box = branch.box
+        low, high = near_corner(*box, branch.optimum.coefficients[: view.inputs], batch.bound[0, MARGIN_LANE])
+        if (high - low).sum() < tuning.CLIP_SHARE * (box.high - box.low).sum():
+            box.low[:], box.high[:] = low, high
+            return _narrow(branch)
     return True
 
 
-def _note_progress(cell: Cell, before: Floats) -> None:
-    neuron, end = np.divmod(cell.targets[:-1], 2)
-    moved = abs(np.array([cell.low, cell.high]) - before)[end, neuron] / (before[1] - before[0])[neuron]
-    place, cell.progress = (cell.view.origin[neuron], end), cell.progress.copy()
-    cell.progress[place] = MEMORY * cell.progress[place] + (1 - MEMORY) * np.nan_to_num(moved)
+def _note_progress(branch: Branch, before: Bounds) -> None:
+    neurons, sides = np.divmod(branch.warm.targets[:MARGIN], 2)
+    moved = abs(np.subtract(branch.bounds, before))[sides, neurons] / (before.high - before.low)[neurons]
+    ends, progress, memory = (
+        (branch.view.origin[neurons], sides),
+        branch.warm.progress.copy(),
+        tuning.PROGRESS_MEMORY,
+    )
+    progress[ends] = memory * progress[ends] + (1 - memory) * np.nan_to_num(moved)
+    branch.warm = branch.warm._replace(progress=progress)

@@ -18,11 +18,10 @@ from typing import NamedTuple
 import numpy as np
 
 from milpverify.arrays import Floats
-from milpverify.bounding.propagate import Bounds
+from milpverify.bounding import allowances, tuning
+from milpverify.bounding.relaxation import Bounds
 from milpverify.network.circuit import Circuit
 from milpverify.regions import Region
-
-WEAK = 0.1  # with 1 / s_k^2 below this at the middle layer, the cut says too little to be worth its row
 
 
 class Cuts(NamedTuple):
@@ -39,26 +38,28 @@ def energy_cuts(circuit: Circuit, region: Region, bounds: Bounds, references: Fl
     starts = np.r_[0, inputs + circuit.starts]
     if not all(starts[k] <= layer.reads.start < layer.reads.stop for k, layer in enumerate(layers)):
         return None
-    rounding = (inputs + circuit.size + 16) * 2.0**-50
-    gains = [np.linalg.norm(layer.dense, 2) * (1 + rounding) for layer in layers]
+    rounding = allowances.bound_rounding(inputs + circuit.size)
+    gains = circuit.spectral_norms[:-1] * (1 + rounding)
     shares = np.repeat(np.cumprod(gains) ** -2.0, np.diff(circuit.starts[:-1]))
     low, high = (side[inputs : inputs + hidden] for side in bounds)
-    if not (np.isfinite(shares).all() and np.isfinite(high - low).all() and np.median(shares) >= WEAK):
+    is_finite = np.isfinite(shares).all() and np.isfinite(high - low).all()
+    if not (is_finite and np.median(shares) >= tuning.ENERGY_WEIGHT):
         return None
     weights, bias = circuit.weights[:hidden, : inputs + hidden], circuit.bias[:hidden]
     z = circuit.preactivations(references)[:, :hidden]
     y = np.maximum(z, circuit.floor[:hidden])
     factor = 2 * shares * (circuit.kinds.rectified[:hidden] & (low < 0) & (high > 0))
     below, above = region.low - references, region.high - references
+    # The left side, with e = y - z, less the chord of (x - x')^2 over the box.
     rows = np.hstack([-(below + above), factor * (2 * y - z)]) - (factor * y) @ weights
     offset = ((below + above) * references + below * above).sum(axis=1) - (factor * y) @ bias
 
-    # Rounding moves the reference off the network by `drift` in all, and blurs the row's own terms.
+    # Rounding moves the reference off the network by `drift` in all, and the row's own terms err by `own`.
     box = np.maximum(abs(region.low), abs(region.high)) + abs(references).max(axis=0)
     size = abs(weights) @ np.r_[box, np.maximum(-low, high) + abs(z).max(axis=0)] + abs(bias)
     drift = rounding * (np.sqrt(shares) @ size)
-    blur = rounding * (8 * box @ box + 4 * factor @ size**2)
-    allowance = 2 * np.linalg.norm(box) * drift + 3 * drift**2 + blur
+    own = rounding * (8 * box @ box + 4 * factor @ size**2)
+    allowance = 2 * np.linalg.norm(box) * drift + 3 * drift**2 + own
     # The left side is not negative, and the chord is at most the squared distance to the farthest corner.
     least = -2 * (np.maximum(below**2, above**2).sum(axis=1) + allowance)
     return Cuts(rows, offset - allowance, least)

@@ -17,14 +17,14 @@ from typing import NamedTuple
 import numpy as np
 
 from milpverify.arrays import Floats, Ints
+from milpverify.bounding import tuning
 from milpverify.bounding.program import Rows
 from milpverify.jit import inner, inplace
 
-MOST_PIECES = 5  # a 2 x 2 window and zero
-NESTED = 0.2  # a source is split into its pieces if it adds this share of the neuron's own gap
+MOST_PIECES = 5
+"""Enough for a 2 x 2 window and zero."""
+
 MOST_SOURCES = 1024
-HALVINGS = 14  # of the search for two pieces' slopes
-STEPS, RATE = 24, 10.0  # of the search for three or more pieces' slopes
 
 
 class Neurons(NamedTuple):
@@ -100,7 +100,7 @@ def _split(neurons: Neurons, pieces: Pieces, v: int) -> tuple[int, int, float]:
             if gaps[source] > 0 and count + starts[source + 1] - starts[source] <= MOST_SOURCES:
                 for k in range(1, many + 1):
                     weight = rise[k, j] / neurons.width[source]
-                    if source > neuron and weight * gaps[source] > NESTED * gaps[v]:
+                    if source > neuron and weight * gaps[source] > tuning.NESTED_GAP * gaps[v]:
                         neuron, piece, factor = source, k, weight
         if neuron >= 0:  # an unstable ReLU's range starts at 0, so it has added nothing to the offset
             rise[piece, pieces.slot[neuron]] = 0
@@ -109,7 +109,10 @@ def _split(neurons: Neurons, pieces: Pieces, v: int) -> tuple[int, int, float]:
 
 @inner
 def _most_excess(pieces: Pieces, many: int, count: int, slopes: Floats) -> float:
-    """The most that any piece exceeds slopes @ u by, or NaN. Each one's is left in `excess`."""
+    """The most that any piece exceeds slopes @ u by, or NaN. This is all that a facet's validity rests on.
+
+    excess[k]  =  offset[k] + the sum over j of  max(rise[k, j] - slopes[j], 0)
+    """
     most, check = -math.inf, 0.0
     for k in range(many):
         total = pieces.offset[k]
@@ -122,13 +125,17 @@ def _most_excess(pieces: Pieces, many: int, count: int, slopes: Floats) -> float
 
 @inner
 def _two_pieces(pieces: Pieces, count: int) -> None:
-    """The best slopes: the sources that are furthest from raising z take its own, until it cannot pass 0."""
+    """The best slopes for max(z, 0).
+
+    `top` is the largest z over the box. Sources get the slope that they have in z, starting with those that
+    the point has raised least, until their rises add up to `top`. Bisection finds the level where that ends.
+    """
     rise, raised, top = pieces.rise, pieces.trial, pieces.offset[1]
     for j in range(count):
         raised[j], pieces.slopes[j] = pieces.place[j] if rise[1, j] > 0 else 1 - pieces.place[j], 0
         top += max(rise[1, j], 0.0)
     level, step = 0.0, 1.0
-    for _ in range(HALVINGS):
+    for _ in range(tuning.FACET_BISECTIONS):
         total, step = 0.0, step / 2
         for j in range(count):
             total += abs(rise[1, j]) * (raised[j] < level + step)
@@ -152,7 +159,7 @@ def _more_pieces(pieces: Pieces, many: int, count: int) -> None:
         weight[k] = 1 / many
         for j in range(count):
             scale += abs(rise[k, j]) / (many - 1)
-    for step in range(STEPS):
+    for step in range(tuning.FACET_STEPS):
         for k in range(many):
             for j in range(count):
                 before[j] = 0
@@ -167,7 +174,7 @@ def _more_pieces(pieces: Pieces, many: int, count: int) -> None:
             pieces.slopes[j] = known + (trial[j] - known) * (2 / (step + 2))
         most, total = _most_excess(pieces, many, count, trial), 0.0
         for k in range(many):
-            weight[k] *= math.exp((pieces.excess[k] - most) / scale * RATE / (step + 1) ** 0.6)
+            weight[k] *= math.exp((pieces.excess[k] - most) / scale * tuning.FACET_RATE / (step + 1) ** 0.6)
             total += weight[k]
         for k in range(many):
             weight[k] /= total

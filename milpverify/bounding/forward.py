@@ -11,13 +11,12 @@ from math import inf
 import numpy as np
 
 from milpverify.arrays import Floats, Ints
-from milpverify.bounding.propagate import Bounds
-from milpverify.bounding.relaxation import Frame
+from milpverify.bounding import allowances, tuning
+from milpverify.bounding.balls import Balls
+from milpverify.bounding.frame import Frame
+from milpverify.bounding.relaxation import Bounds
 from milpverify.network.circuit import Circuit
 from milpverify.regions import Region
-
-DEEP = 12  # layers, from which back-substitution is slow and tends to explode
-NARROW = 256  # values in use at once, up to which their ellipsoid is cheap
 
 
 def _first_needed(circuit: Circuit) -> Ints:
@@ -28,19 +27,19 @@ def _first_needed(circuit: Circuit) -> Ints:
 
 
 def is_deep(circuit: Circuit) -> bool:
-    if len(circuit.starts) <= DEEP:
+    if len(circuit.starts) <= tuning.DEEP_LAYERS:
         return False
     in_use = circuit.inputs + circuit.starts[1:] - _first_needed(circuit)[1:]
-    return bool(in_use.max() <= NARROW and circuit.inputs <= 4 * NARROW)
+    return bool(in_use.max() <= tuning.NARROW_WIDTH and circuit.inputs <= 4 * tuning.NARROW_WIDTH)
 
 
-def _least(rows: Floats, low: Floats, high: Floats, radii: Floats) -> Floats:
+def _least(rows: Floats, low: Floats, high: Floats, balls: Balls) -> Floats:
     """A lower bound on rows @ d, from the box and from each ball on its own."""
     terms = np.minimum(rows * low, rows * high)
     least: Floats = terms.sum(axis=1)
-    if radii[0] < inf:
-        least = np.maximum(least, np.sort(terms.clip(max=0))[:, : int(radii[0])].sum(axis=1))
-    for order, radius in ((inf, radii[1]), (2, np.sqrt(radii[2]))):
+    if balls.l0 < inf:
+        least = np.maximum(least, np.sort(terms.clip(max=0))[:, : int(balls.l0)].sum(axis=1))
+    for order, radius in ((inf, balls.l1), (2, np.sqrt(balls.l2_squared))):
         if radius < inf:
             least = np.maximum(least, -radius * np.linalg.norm(rows, order, axis=1))
     return least
@@ -54,48 +53,60 @@ def _widened(shape: Floats, errors: Floats) -> Floats:
 
 
 def forward_bounds(circuit: Circuit, frame: Frame, region: Region) -> Bounds:
-    """Bounds on the inputs, in the frame, and on every neuron. Overflow gives infinite bounds."""
-    (low, high), radii, inputs = frame.box(region), frame.radii(region), circuit.inputs
-    extent, rounding = np.maximum(-low, high), (inputs + NARROW + 16) * 2.0**-49
-    lows, highs, needed = [low], [high], _first_needed(circuit)
-    # values = slopes @ d + offset + an e with (t @ e)^2 <= t @ shape @ t for all t; `size` bounds the terms.
+    """Bounds on the inputs, in the frame, and on every neuron. Overflow gives infinite bounds.
+
+    The values in use are enclosed in two ways, where `size` bounds the terms of the first:
+
+        values = slopes @ d + offset + e,   with (t @ e)^2 <= t @ shape @ t for every t
+        ||values - centre|| <= radius
+    """
+    (low, high), balls, inputs = frame.box(region), frame.balls(region), circuit.inputs
+    rounding = allowances.FORWARD_FACTOR * allowances.bound_rounding(inputs + tuning.NARROW_WIDTH)
+    lows, highs, needed, extent = [low], [high], _first_needed(circuit), np.maximum(-low, high)
     slopes, offset = np.diag(frame.unit), frame.shift
     shape: Floats = np.zeros((inputs, inputs))
     size, first = abs(frame.shift) + frame.unit * extent, 0
     centre, radius = frame.point((low + high) / 2), np.linalg.norm(frame.unit * (high - low)) / 2
-    ball = min(radii[1], np.sqrt(radii[2])) * frame.unit.max()
+    ball = min(balls.l1, np.sqrt(balls.l2_squared)) * frame.unit.max()
     centre, radius = (frame.shift, ball) if ball < radius else (centre, radius)
     with np.errstate(all="ignore"):
         for k, layer in enumerate(circuit.layers):
-            neurons, reads = layer.neurons, layer.reads
-            kept, bias = len(offset) - (needed[k + 1] - first), circuit.bias[neurons]
+            # One affine step gives the older values that are still read, and then the layer's z.
+            kept, bias, reads = (
+                len(offset) - (needed[k + 1] - first),
+                circuit.bias[layer.neurons],
+                layer.reads,
+            )
             step = np.eye(kept + len(bias), len(offset), len(offset) - kept)
             if reads.stop:
                 step[kept:, reads.start - first : reads.stop - first] = layer.dense
             bias, first = np.append(np.zeros(kept), bias), needed[k + 1]
-            floor = np.append(np.full(kept, -inf), circuit.floor[neurons])
             errors = rounding * (abs(step) @ size + abs(bias))
-            blur = rounding * len(bias) * (abs(step) @ np.sqrt(abs(shape.diagonal()))) ** 2
-            slopes, offset, shape = step @ slopes, step @ offset + bias, step @ shape @ step.T + np.diag(blur)
+            swelling = rounding * len(bias) * (abs(step) @ np.sqrt(abs(shape.diagonal()))) ** 2
+            slopes, offset = step @ slopes, step @ offset + bias
+            shape = step @ shape @ step.T + np.diag(swelling)
             reach = np.sqrt(abs(shape.diagonal())) + 2 * errors
-            least = _least(np.vstack([slopes, -slopes]), low, high, radii)
+            least = _least(np.vstack([slopes, -slopes]), low, high, balls)
             below, above = offset + least[: len(bias)] - reach, offset - least[len(bias) :] + reach
 
+            # On the sphere, a row moves by at most its length times the radius.
             lengths = np.linalg.norm(step, axis=1)
             drift = rounding * (abs(step) @ abs(centre) + abs(bias) + lengths * radius)
             centre = step @ centre + bias
             below = np.nan_to_num(np.fmax(below, centre - lengths * radius - drift), nan=-inf, neginf=-inf)
             above = np.nan_to_num(np.fmin(above, centre + lengths * radius + drift), nan=inf, posinf=inf)
-            centre = np.maximum(centre, floor)
-            radius = radius * np.linalg.norm(step, 2) * (1 + rounding) + drift.sum()
+            gain = np.linalg.norm(step, 2) if kept else circuit.spectral_norms[k]
+            radius = radius * gain * (1 + rounding) + drift.sum()
             lows.append(below[kept:])
             highs.append(above[kept:])
 
-            # relu(z) lies between the chord and its parallel through the origin.
-            unstable = (floor == 0) & (below < 0) & (above > 0)
-            slope = np.where(unstable, above / (above - below), above > floor)
-            half = np.where(unstable, -below * slope / 2, 0)
-            errors = slope * errors + half + rounding * np.where(unstable, above - below, 0)
+            # value = slope * z + half +- half, between two parallel lines.
+            slope, half = np.ones(len(bias)), np.zeros(len(bias))
+            if layer.activation:
+                centre[kept:] = layer.activation.value(centre[kept:])
+                slope[kept:], height = layer.activation.parallel_lines(below[kept:], above[kept:])
+                half[kept:] = height / 2
+            errors = slope * errors + half + rounding * np.where(half != 0, above - below, 0)
             slopes, offset = slope[:, None] * slopes, slope * offset + half
             shape = _widened(shape * np.outer(slope, slope), errors)
             size = abs(slopes) @ extent + abs(offset) + np.sqrt(abs(shape.diagonal()))

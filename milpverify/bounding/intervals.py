@@ -1,23 +1,28 @@
-"""Interval arithmetic over a layer, which also sets each neuron's rounding allowance."""
+"""Interval arithmetic over a layer, which also sets each variable's allowance for rounding."""
 
 import math
 
+from milpverify.bounding import neurons
 from milpverify.bounding.lanes import load, spread, store, where
-from milpverify.bounding.program import Program, Sheet
+from milpverify.bounding.program import Program
+from milpverify.bounding.workspace import Batch
 from milpverify.jit import inner
 
 
 @inner
-def narrow(program: Program, sheet: Sheet, layer: int) -> None:
+def narrow(program: Program, batch: Batch, layer: int) -> None:
     """Intersect a layer's bounds with what the bounds of earlier layers imply.
 
-    Each end gives way by an allowance for its own terms only, so that an exact zero stays exact.
+        low  >=  bias + the sum over sources of  min(weight * value(low), weight * value(high))
+
+    and likewise for high. Each end gives way by an allowance for its own terms only, so that an exact zero
+    stays exact.
     """
-    matrix, zero = program.forward, spread(sheet.low, 0)
+    matrix, kinds, zero = program.forward, program.kinds, spread(batch.low, 0)
     for v in range(program.layers[layer], program.layers[layer + 1]):
         if layer == 0:
-            extent = max(abs(load(sheet.low, v)), abs(load(sheet.high, v)))
-            store(sheet.slack, v, extent * program.rounding)
+            extent = max(abs(load(batch.low, v)), abs(load(batch.high, v)))
+            store(batch.allowance, v, extent * program.rounding)
             continue
         b, bias = program.block_of[v], program.bias[v]
         low = high = zero + bias
@@ -26,25 +31,23 @@ def narrow(program: Program, sheet: Sheet, layer: int) -> None:
             weight, source = matrix.weights[k, v - program.edges[b]], matrix.columns[k]
             if weight == 0:
                 continue
-            floor = 0.0 if program.relu[source] else -math.inf
-            one, other = (
-                weight * max(floor, load(sheet.low, source)),
-                weight * max(floor, load(sheet.high, source)),
-            )
+            one = weight * neurons.value(kinds[source], load(batch.low, source))
+            other = weight * neurons.value(kinds[source], load(batch.high, source))
             least, most = min(one, other), max(one, other)
             low += least
             high += most
             low_size += abs(least)
             high_size += abs(most)
-        store(sheet.slack, v, (low_size + high_size) * program.rounding + program.error[v])
+        store(batch.allowance, v, (low_size + high_size) * program.rounding + program.error[v])
         low -= low_size * program.rounding + program.error[v]
         high += high_size * program.rounding + program.error[v]
         if program.rivals[v, 0] >= 0:
+            # This neuron is max(a, b), which lies between the larger low and the larger high.
             least = most = zero - math.inf
             for source in (program.rivals[v, 0], program.rivals[v, 1]):
-                floor = 0.0 if program.relu[source] else -math.inf
-                least = max(least, max(floor, load(sheet.low, source)))
-                most = max(most, max(floor, load(sheet.high, source)))
+                least = max(least, neurons.value(kinds[source], load(batch.low, source)))
+                most = max(most, neurons.value(kinds[source], load(batch.high, source)))
             low, high = max(low, least), min(high, most)
-        store(sheet.low, v, where(low > load(sheet.low, v), low, load(sheet.low, v)))
-        store(sheet.high, v, where(high < load(sheet.high, v), high, load(sheet.high, v)))
+        # Written so, a NaN leaves the old bound in place.
+        store(batch.low, v, where(low > load(batch.low, v), low, load(batch.low, v)))
+        store(batch.high, v, where(high < load(batch.high, v), high, load(batch.high, v)))

@@ -15,6 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from milpverify.activations.interfaces import where as where
 from milpverify.arrays import Floats
 
 # Two registers of float32, so that four rows of a product keep eight multiply-adds in flight.
@@ -39,7 +40,8 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 def aligned(planes: int, rows: int, dtype: type[np.floating[Any]]) -> Floats:
     """Zeros of shape (planes, rows, LANES) whose rows start on a cache line."""
     size = planes * rows * LANES
-    buffer = np.zeros(size + 16, dtype)
+    # A product reads a whole block of rows, so there are a few to spare after the last.
+    buffer = np.zeros(size + 4 * LANES, dtype)
     skip = -buffer.ctypes.data % 64 // buffer.itemsize
     return buffer[skip : skip + size].reshape(planes, rows, LANES)
 
@@ -90,15 +92,13 @@ def spread(typing: Any, array: Any, value: Any) -> Any:
     return _VectorType(array.dtype)(array, value), emit
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def where(typing: Any, mask: Any, yes: Any, no: Any) -> Any:
-    vector = yes if isinstance(yes, _VectorType) else no
+@lower_builtin(where, _VectorType, types.Any, types.Any)  # type: ignore[untyped-decorator]
+def _emit_where(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    sides = [_widen(context, builder, values[i], signature.args[i], signature.return_type) for i in (1, 2)]
+    return builder.select(values[0], *sides)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sides = [_widen(context, builder, values[i], signature.args[i], vector) for i in (1, 2)]
-        return builder.select(values[0], *sides)
 
-    return vector(mask, yes, no), emit
+type_callable(where)(lambda context: lambda mask, yes, no: yes if isinstance(yes, _VectorType) else no)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

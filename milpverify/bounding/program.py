@@ -1,19 +1,15 @@
-"""A circuit packed for the kernels, and the scratch memory that they work in."""
+"""A circuit packed for the kernels."""
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
 
-from milpverify.arrays import Bools, Floats, Ints
-from milpverify.bounding.lanes import aligned
+from milpverify.arrays import Floats, Ints
+from milpverify.bounding import allowances
 from milpverify.jit import kernel
 
 BLOCK = 4
-BALLS = 3  # L0, L1 and squared L2, in that order
-TAIL = BALLS + 1  # the last rows of multipliers: the balls' weights, and the lane's own step size
-# Rows of a sheet's `scratch`: each lane's bound, the price of its balls, and its weight in a sum.
-RESULT, PRICE, WEIGHT = range(3)
+"""Rows are stored in blocks of this many, so that a product loads each value once for all of them."""
 
 
 class Matrix(NamedTuple):
@@ -53,18 +49,26 @@ class Facets(NamedTuple):
 
     @classmethod
     def none(cls, size: int) -> "Facets":
-        return cls(
-            np.zeros(size + 1, int), Rows(np.zeros(1, int), np.empty(0, int), np.empty(0)), np.empty(0)
-        )
+        empty = Rows(np.zeros(1, int), np.empty(0, int), np.empty(0))
+        return cls(np.zeros(size + 1, int), empty, np.empty(0))
+
+    @property
+    def owners(self) -> Ints:
+        """The ReLU that each facet bounds."""
+        return np.repeat(np.arange(len(self.spans) - 1), np.diff(self.spans))
+
+    def in_float32(self) -> "Facets":
+        with np.errstate(over="ignore"):
+            return self._replace(rows=self.rows._replace(weights=self.rows.weights.astype(np.float32)))
 
 
 class Program(NamedTuple):
-    """Everything is indexed by variable: the inputs, then the neurons.
+    """Arrays have an entry per variable. The variables are the inputs, the hidden neurons and the outputs.
 
-    Block b is the variables edges[b]:edges[b + 1], all of one layer, and `block_of` is the reverse.
-    Layer k is the variables layers[k]:layers[k + 1]; layer 0 is the input. A neuron's true z is within
-    `error` of what its row gives. `rounding` bounds the relative error of any sum in a kernel.
-    Multipliers have a row for each variable, then for each facet, and then from `tail` on TAIL more.
+    Layer k is the variables layers[k]:layers[k + 1], and layer 0 is the input. Block b is the variables
+    edges[b]:edges[b + 1], all of one layer, and `block_of` is the reverse. `forward` is the weights, and
+    `backward` their transpose. A neuron's true z is within `error` of what its row gives, and `rounding`
+    bounds the relative error of any sum in a kernel. `kinds` and `rivals` are as in a `Circuit`.
     """
 
     inputs: int
@@ -73,14 +77,20 @@ class Program(NamedTuple):
     edges: Ints
     block_of: Ints
     layers: Ints
-    relu: Bools
+    kinds: Ints
     rivals: Ints
     bias: Floats
     error: Floats
     forward: Matrix
     backward: Matrix
     facets: Facets
-    tail: int
+
+    def in_float32(self) -> "Program":
+        """The program in which multipliers are searched for. Nothing that it gives is taken as proved."""
+        with np.errstate(over="ignore"):
+            forward = self.forward._replace(weights=self.forward.weights.astype(np.float32))
+            backward = self.backward._replace(weights=self.backward.weights.astype(np.float32))
+        return self._replace(forward=forward, backward=backward, facets=self.facets.in_float32())
 
 
 @kernel
@@ -119,88 +129,10 @@ def _pack(rows: Rows, edges: Ints, block_of: Ints) -> tuple[Matrix, Matrix]:
     return Matrix(spans, columns, weights), Matrix(back_spans, back_columns, back_weights)
 
 
-def pack(rows: Rows, layers: Ints, relu: Bools, rivals: Ints, bias: Floats, error: Floats) -> Program:
+def pack(rows: Rows, layers: Ints, kinds: Ints, rivals: Ints, bias: Floats, error: Floats) -> Program:
     size = len(bias)
     opens_block = (np.arange(size) - np.repeat(layers[:-1], np.diff(layers))) % BLOCK == 0
     edges, block_of = np.append(np.flatnonzero(opens_block), size), np.cumsum(opens_block) - 1
-    # A bound is sums of at most `size` terms, nested twice, and each term is a few operations.
-    rounding = (size + 16) * 2.0**-50
-    inputs, outputs = int(layers[1]), size - int(layers[-2])
-    matrices = (*_pack(rows, edges, block_of), Facets.none(size), size)
-    return Program(inputs, outputs, rounding, edges, block_of, layers, relu, rivals, bias, error, *matrices)
-
-
-def with_facets(program: Program, facets: Facets) -> Program:
-    """The program with these facets in place of its own, in its precision."""
-    rows = facets.rows._replace(weights=facets.rows.weights.astype(program.forward.weights.dtype, copy=False))
-    return program._replace(facets=facets._replace(rows=rows), tail=len(program.bias) + len(facets.bias))
-
-
-def single(program: Program) -> Program:
-    """The program in float32, in which multipliers are searched for."""
-    with np.errstate(over="ignore"):
-        forward, backward = (
-            matrix._replace(weights=matrix.weights.astype(np.float32))
-            for matrix in (program.forward, program.backward)
-        )
-        return with_facets(program._replace(forward=forward, backward=backward), program.facets)
-
-
-class Sheet(NamedTuple):
-    """One bound problem per lane, as (variables, LANES) arrays.
-
-    Minimise cost @ z where low <= z <= high; an input is its own z. `slack` is the rounding allowance
-    per unit of a neuron's dual. `multiplier` is a ReLU's lower slope while it is unstable, and
-    otherwise the multiplier of one of its bounds. A facet's is its share of what is left to the chord.
-    `coefficient` and `dual` are the Lagrangian's factors of each value and each z, and `value` is
-    its minimiser. `cost` and `dual` are zero between uses. `sensitivity` sums how strongly the unstable
-    neurons depend on each input.
-    """
-
-    low: Floats
-    high: Floats
-    slack: Floats
-    cost: Floats
-    multiplier: Floats
-    coefficient: Floats
-    dual: Floats
-    value: Floats
-    sensitivity: Floats
-    scratch: Floats
-
-
-class Moments(NamedTuple):
-    """The optimiser's state, and the best multipliers so far."""
-
-    mean: Floats
-    square: Floats
-    best: Floats
-
-
-class Workspace(NamedTuple):
-    """`mean_value` is the last lane's minimiser, averaged over an ascent: nearly the relaxation's optimum."""
-
-    exact: Sheet
-    fast: Sheet
-    moments: Moments
-    marks: Bools
-    order: Ints
-    mean_value: Floats
-
-
-_local = threading.local()
-
-
-def workspace(program: Program) -> Workspace:
-    """This thread's scratch memory, grown to fit the program."""
-    known: Workspace | None = getattr(_local, "workspace", None)
-    size = program.tail + TAIL
-    if known is None or len(known.marks) < size:
-        # Facets come and go, so they get room to spare. An odd size keeps planes off each other's cache sets.
-        size = (size + 2 * len(program.facets.bias)) | 1
-        exact = Sheet(*aligned(len(Sheet._fields), size, np.float64))
-        fast = Sheet(*aligned(len(Sheet._fields), size, np.float32))
-        moments = Moments(*aligned(len(Moments._fields), size, np.float32))
-        known = Workspace(exact, fast, moments, np.zeros(size, bool), np.zeros(size, int), np.zeros(size))
-        _local.workspace = known
-    return known
+    sizes = int(layers[1]), size - int(layers[-2]), allowances.bound_rounding(size)
+    matrices = *_pack(rows, edges, block_of), Facets.none(size)
+    return Program(*sizes, edges, block_of, layers, kinds, rivals, bias, error, *matrices)

@@ -79,6 +79,11 @@ class Circuit:
             layers.append(Layer(slice(start, stop), reads, matrix, activation_of(kind)))
         return layers
 
+    @cached_property
+    def spectral_norms(self) -> Floats:
+        """The most by which each layer's weights lengthen a vector."""
+        return np.array([np.linalg.norm(layer.dense, 2) if layer.reads.stop else 0 for layer in self.layers])
+
     def preactivations(self, points: Floats) -> Floats:
         """Every neuron's z in float64, for one point or for a row per point."""
         values = np.empty((self.inputs + self.size, *points.shape[:-1]))

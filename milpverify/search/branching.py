@@ -1,149 +1,186 @@
-"""One step of the search on a cell: tighten it, then close it or split it."""
+"""One step of the search on a branch: tighten it, and then close it or split it."""
 
+from dataclasses import replace
 from math import comb, inf
 from typing import NamedTuple
 
 import numpy as np
 
-from milpverify.arrays import Floats, Ints
-from milpverify.bounding.cells import Cell
-from milpverify.bounding.conditioning import ROUNDS, condition
-from milpverify.bounding.cutting import add_facets
-from milpverify.bounding.propagate import Bounds
+from milpverify.activations import activation_of
+from milpverify.arrays import Bools, Floats
+from milpverify.bounding import tuning
+from milpverify.bounding.balls import TINY
+from milpverify.bounding.branch import Branch, Optimum
+from milpverify.bounding.methods import tighten
+from milpverify.bounding.program import product
+from milpverify.bounding.relaxation import Bounds
+from milpverify.bounding.root import Root
 from milpverify.problem import Effort
+from milpverify.reasons import Reason
 from milpverify.regions import Region
+from milpverify.search.frontier import Closed, Split, Step, Undecided
 from milpverify.search.incumbent import Incumbent
-from milpverify.search.leaves import solve_exactly, solve_relaxation
-from milpverify.search.root import Root
+from milpverify.search.schedule import branch_methods
 
-FEW_NEURONS = 8  # from here down, a cell's linear program is always worth its time
-# So it is, up to this many, once the margin's bound has stood still for this many splits.
-MANY_NEURONS, STALLS = 150, 3
-CUT_ROUNDS, CUT_EVERY = 12, 4  # a cell's rounds of facets, and levels between tries where none have paid
-ROOT_STALL, CUT_STALL = 0.06, 0.2  # a round that closes less of the margin's gap is the last
-FEW_SUPPORTS = 2000  # up to this many, under an L0 ball, the changed inputs are chosen before the phases
-UNDECIDED = "a violation lies within the rounding of the model's type, and does not replay"
+STACK_BYTES = 100e6
+"""What the waiting branches of one path may keep of their multipliers and facets, and as much of the rest."""
 
-
-class Undecided(Exception):
-    """A cell can be neither emptied nor shown to hold a witness. The argument says why."""
+BYTES_PER_VARIABLE = 80
+"""What that rest takes."""
 
 
 class Start(NamedTuple):
-    """A disjunct within bounds on the root, which has no cell yet."""
+    """A disjunct within bounds on the root's variables. Its branch is made when its turn comes."""
 
     disjunct: int
     bounds: Bounds
 
 
-class Node(NamedTuple):
-    """A cell of one disjunct. `inputs` are the root's inputs that its base has kept."""
+class Decision(NamedTuple):
+    """New bounds for the input or neuron with this id, in the units of the root."""
+
+    id: int
+    low: float
+    high: float
+
+
+class TreeNode(NamedTuple):
+    """The part of a branch in which the `pending` decisions hold. Siblings share the branch until their turn.
+
+    `stalls` counts the splits since the margin's bound last rose. Deep in a large search, `anchor` is an
+    ancestor from which the decisions in `path` lead here, so that a waiting node need keep nothing else.
+    """
 
     disjunct: int
-    cell: Cell
-    inputs: Ints
+    branch: Branch
+    pending: tuple[Decision, ...] = ()
+    depth: int = 0
     stalls: int = 0
+    anchor: Branch | None = None
+    path: tuple[Decision, ...] = ()
+
+    @classmethod
+    def first(cls, root: Root, start: Start) -> "TreeNode":
+        margins = root.margins_of(np.arange(len(root.edges) - 1) == start.disjunct)
+        return cls(start.disjunct, Branch.of(root.view, start.bounds, margins, root.balls))
+
+    def resumed(self) -> "TreeNode":
+        """The node with a branch of its own, in which the pending decisions are made."""
+        if not self.pending:
+            return self
+        ids, low, high = map(np.array, zip(*self.pending, strict=True))
+        return self._replace(branch=self.branch.restricted(ids, Bounds(low, high)), pending=())
+
+    def children(self, variable: int) -> list["TreeNode"]:
+        """A neuron's phases, or an input that stays, falls and rises.
+
+        All but the last will wait. The deeper they lie, the less they keep meanwhile: first the multipliers
+        and facets go, and then everything but the decisions since the anchor.
+        """
+        branch, view, anchor = self.branch, self.branch.view, self.anchor
+        scale = branch.base.relaxation.scale[view.origin[variable]]
+        low, high = (scale * ends[variable] for ends in branch.bounds)
+        activation = activation_of(view.kinds.codes[variable])
+        pieces = activation.pieces(low, high) if activation else [(0.0, 0.0), (low, -TINY), (TINY, high)]
+        decisions = [Decision(int(branch.ids[variable]), *piece) for piece in pieces]
+        path = self.path
+        if anchor and not np.isin(view.origin, anchor.view.origin).all():
+            anchor, path = None, ()  # Signs were restored, so the anchor lacks some of these neurons.
+        if anchor is None and BYTES_PER_VARIABLE * view.size * self.depth > STACK_BYTES:
+            anchor = branch
+        lean = branch
+        if anchor is None and branch.warm.nbytes * self.depth > STACK_BYTES:
+            lean = replace(branch, warm=branch.warm.margin_only())
+        children = []
+        for decision in decisions:
+            own = (*path, decision) if anchor else ()
+            child = self._replace(pending=(decision,), depth=self.depth + 1, anchor=anchor, path=own)
+            waits = decision is not decisions[-1]
+            children.append(
+                child._replace(branch=anchor or lean, pending=own or (decision,)) if waits else child
+            )
+        return children
 
 
-def first_node(root: Root, start: Start) -> Node:
-    margins = root.rows_of(np.arange(len(root.edges) - 1) == start.disjunct)
-    base = root.relaxation.reduced(*start.bounds, margins, rescale=True)
-    cell = Cell.root(base, Bounds(*base.carry(*start.bounds)))
-    return Node(start.disjunct, cell, base.origin[: base.program.inputs])
+def branching_neuron(branch: Branch, optimum: Optimum) -> int:
+    """The unstable neuron with the highest score,  influence * width^a * gap^b * excess^c.
+
+    Influence times gap is what its relaxation costs the margin. The excess is the share of that gap by which
+    the optimum lies above the neuron's true value. The width counts since a split narrows all that follow.
+    """
+    view, gaps, (low, high) = branch.view, branch.gaps, branch.bounds
+    true_values = view.kinds.values(product(view.rows, optimum.values) + view.program.bias)
+    excess = (optimum.values - true_values).clip(0) / (gaps + 1e-300) + tuning.LEAST_EXCESS
+    score = (optimum.influence + 1e-9) * (high - low) ** tuning.WIDTH_POWER * gaps**tuning.GAP_POWER
+    return int(np.where(branch.unstable, np.nan_to_num(score * excess**tuning.EXCESS_POWER), -1).argmax())
 
 
-class Step:
-    """Works on one node within the region as it now is."""
+def step_branch(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> Step[TreeNode]:
+    """Work on a node within the region as it now is. It comes back whole if it gave a better witness."""
+    node, settings = node.resumed(), incumbent.settings
+    branch = node.branch
+    _confine(branch, root, region)
+    inherited = branch.margin_bound
+    if evidence := tighten(
+        branch, branch_methods(branch, incumbent, node.depth, node.stalls), settings.deadline
+    ):
+        return Closed(evidence)
+    node = node._replace(stalls=(node.stalls + 1) % tuning.STALLS if branch.margin_bound <= inherited else 0)
+    is_linear = not branch.unstable.any()
+    if _gives_witness(root, incumbent, node, is_linear or not settings.splitting) or settings.remaining <= 0:
+        return Split([node])
+    if (variable := _variable_to_split(branch, is_linear)) is not None:
+        incumbent.count(Effort(splits=1))
+        return Split(node.children(variable))
+    if branch.point is None:
+        return Undecided(Reason.SOLVER_FAILED, "HiGHS could not solve a cell")
+    return Undecided(Reason.NO_REPLAY)
 
-    def __init__(self, root: Root, incumbent: Incumbent, region: Region, node: Node) -> None:
-        self.root, self.incumbent, self.node, self.cell = root, incumbent, node, node.cell.resume()
-        self.settings, self.radii = incumbent.settings, root.frame.radii(region)
-        self.conjunction = incumbent.problem.goal[node.disjunct]
-        self.cell.clip(*(side[node.inputs] for side in root.frame.box(region)))
-        if self.radii[0] < self.cell.paid + 1:
-            fixed = np.flatnonzero(self.cell.unpaid)
-            self.cell.low[fixed] = self.cell.high[fixed] = 0
 
-    def run(self) -> list[Node]:
-        """What is left of the node. It comes back whole if it has given a better witness."""
-        cell, floor = self.cell, self.cell.low[-1]
-        if not self._tighten():
-            return []
-        unstable = int(cell.unstable.sum())
-        if unstable == 0:
-            return self._close()
-        if not self.settings.splitting and (rest := self._hand_over()) is not None:
-            return rest
-        stalls = self.node.stalls + 1 if cell.low[-1] <= floor else 0
-        self.node = self.node._replace(stalls=stalls % STALLS)
-        step: Floats | None = cell.optimum.values[: cell.view.program.inputs]
-        if self.radii[2] == inf and unstable <= (MANY_NEURONS if stalls == STALLS else FEW_NEURONS):
-            empty, step = solve_relaxation(cell.view, cell.low, cell.high, self.radii, self.settings.deadline)
-            if empty:
-                return []
-        if step is not None:
-            point = self._point(step)
-            first, last = self.root.edges[self.node.disjunct :][:2]
-            margin = self.root.margins.forward(point)[first:last].max()
-            if self.incumbent.consider(point, self.conjunction, margin):
-                return [self.node]
-        if self.radii[0] < inf and self._supports() <= FEW_SUPPORTS:
-            return self._split(int((self._unpaid(cell.optimum.typical) + 1e-9 * cell.unpaid).argmax()))
-        return self._split(cell.branching_neuron())
+def _confine(branch: Branch, root: Root, region: Region) -> None:
+    """Cut a branch down to a region that may have shrunk since it was made."""
+    box, inputs, branch.balls = branch.box, branch.ids[: branch.view.inputs], root.frame.balls(region)
+    low, high = root.frame.box(region)
+    np.maximum(box.low, low[inputs], out=box.low)
+    np.minimum(box.high, high[inputs], out=box.high)
+    if branch.balls.l0 < inf and _spare_changes(branch) < 1:
+        fixed = _may_change(branch)
+        box.low[fixed] = box.high[fixed] = 0
 
-    def _supports(self) -> float:
-        """How many choices of changed inputs are left; inf once there is nothing to choose."""
-        unpaid, spare = int(self.cell.unpaid.sum()), int(self.radii[0]) - self.cell.paid
-        return comb(unpaid, spare) if 0 < spare < unpaid else inf
 
-    def _unpaid(self, values: Floats) -> Floats:
-        unpaid = self.cell.unpaid
-        return abs(values[: len(unpaid)]) * unpaid
+def _may_change(branch: Branch) -> Bools:
+    """The inputs that may change or stay."""
+    low, high = branch.box
+    return (low <= 0) & (high >= 0) & (low < high)
 
-    def _tighten(self) -> bool:
-        cell, deadline = self.cell, self.settings.deadline
-        if not self.settings.conditioning:
-            return condition(cell, self.radii, 0)
-        cuts = CUT_ROUNDS if len(cell.facets.bias) or cell.depth % CUT_EVERY == 0 else 0
-        floor, stall = -inf, CUT_STALL if cell.depth else ROOT_STALL
-        while condition(cell, self.radii, ROUNDS, deadline):
-            rising, floor = cell.low[-1] > (1 - stall) * floor, cell.low[-1]
-            if not (cuts and rising and self.settings.remaining > 0 and add_facets(cell)):
-                return True
-            cuts -= 1
+
+def _spare_changes(branch: Branch) -> int:
+    """How many changes an L0 ball allows beyond those that the branch's box forces."""
+    return int(branch.balls.l0) - int(((branch.box.low > 0) | (branch.box.high < 0)).sum())
+
+
+def _gives_witness(root: Root, incumbent: Incumbent, node: TreeNode, is_exact: bool) -> bool:
+    """Offer the relaxation's optimum for polishing, which is always worth it if nothing was relaxed."""
+    branch, conjunction = node.branch, incumbent.problem.goal[node.disjunct]
+    if branch.point is None:
         return False
+    step: Floats = np.zeros(root.view.inputs)
+    step[branch.ids[: branch.view.inputs]] = branch.point
+    point = root.frame.point(step)
+    if is_exact:
+        return incumbent.improve(point, conjunction)
+    margins = root.circuit.forward(point)[root.edges[node.disjunct] : root.edges[node.disjunct + 1]]
+    return incumbent.consider(point, conjunction, margins.max())
 
-    def _point(self, step: Floats) -> Floats:
-        """The network's input at a point of the view's inputs."""
-        full = np.zeros(self.root.margins.inputs)
-        full[self.node.inputs] = self.cell.on_base(step)[: len(self.node.inputs)]
-        return self.root.frame.point(full)
 
-    def _split(self, variable: int) -> list[Node]:
-        self.incumbent.count(Effort(splits=1))
-        return [self.node._replace(cell=child) for child in self.cell.children(variable)]
-
-    def _close(self) -> list[Node]:
-        """Solve a cell whose phases are all known. Under an L0 ball, the support remains to be split."""
-        cell = self.cell
-        cell.complete()
-        if cell.unstable.any():
-            return [self.node]
-        empty, step = solve_relaxation(cell.view, cell.low, cell.high, self.radii, self.settings.deadline)
-        if empty:
-            return []
-        if step is not None and self.incumbent.improve(self._point(step), self.conjunction):
-            return [self.node]
-        if step is not None and self.radii[0] < inf and (moved := self._unpaid(step)).any():
-            return self._split(int(moved.argmax()))
-        raise Undecided("HiGHS could not solve a cell" if step is None else UNDECIDED)
-
-    def _hand_over(self) -> list[Node] | None:
-        """Give HiGHS the whole cell, with a binary for each unstable ReLU. None if that settles nothing."""
-        cell = self.cell
-        self.incumbent.count(Effort(binaries=int(cell.unstable.sum())))
-        empty, step = solve_exactly(cell.view, cell.low, cell.high, self.radii, self.settings.deadline)
-        if empty:
-            return []
-        improved = step is not None and self.incumbent.improve(self._point(step), self.conjunction)
-        return [self.node] if improved or self.settings.remaining <= 0 else None
+def _variable_to_split(branch: Branch, is_linear: bool) -> int | None:
+    """A neuron, or under an L0 ball an input that the optimum moves. None if nothing is left to split."""
+    assert branch.optimum is not None
+    if branch.balls.l0 < inf:
+        candidates = _may_change(branch)
+        if is_linear and branch.point is not None and (moved := abs(branch.point) * candidates).any():
+            return int(moved.argmax())
+        count, spare = int(candidates.sum()), _spare_changes(branch)
+        if not is_linear and 0 < spare < count and comb(count, spare) <= tuning.FEW_SUPPORTS:
+            return int(((abs(branch.optimum.mean_values[: len(candidates)]) + 1e-9) * candidates).argmax())
+    return None if is_linear else branching_neuron(branch, branch.optimum)

@@ -1,24 +1,24 @@
-"""The exact search of one region: root bounds, then conditioning and splitting for each open disjunct."""
+"""The exact search of one region: root bounds, and then branch and bound on each disjunct that is left."""
 
 from collections.abc import Callable
 from math import inf
+from typing import TypeAlias
 
 import numpy as np
 
+from milpverify.bounding.methods import tighten
 from milpverify.bounding.propagate import METHODS
+from milpverify.bounding.root import Root
 from milpverify.problem import Effort
 from milpverify.reasons import Reason
 from milpverify.regions import Region
-from milpverify.search import frontier
-from milpverify.search.branching import Node, Start, Step, Undecided, first_node
-from milpverify.search.frontier import Frontier, Split
+from milpverify.search.branching import Start, TreeNode, step_branch
+from milpverify.search.frontier import Frontier, Split, Step, Undecided
 from milpverify.search.halving import Boxes, halve, has_few_inputs
 from milpverify.search.incumbent import Incumbent
-from milpverify.search.root import Root
+from milpverify.search.schedule import root_methods
 
-Task = Node | Boxes | Start
-
-MANY_UNSTABLE = 1000  # ReLUs, from which back-substitution takes longer than an attack
+OpenCell: TypeAlias = TreeNode | Boxes | Start
 
 
 class Search:
@@ -31,11 +31,11 @@ class Search:
         self.incumbent, self.region, self.follows = incumbent, region, follows
         self.settings = incumbent.settings
         self.root = Root(incumbent.problem.circuit, incumbent.problem.goal, region())
-        self.frontier = Frontier(self._open())
+        self.frontier = Frontier(self._first_cells())
 
     def run(self, stop: Callable[[], bool]) -> bool:
         """True once nothing is left to search."""
-        return self.frontier.run(self._expand, self.settings.threads, stop)
+        return self.frontier.run(self._step, self.settings.threads, stop)
 
     @property
     def doubt(self) -> Reason | None:
@@ -44,54 +44,37 @@ class Search:
     @property
     def left(self) -> float:
         """Roughly how many disjuncts' worth of work is left."""
-        return sum(0.5**task.cell.depth if isinstance(task, Node) else 1.0 for task in self.frontier.items)
+        return sum(0.5**cell.depth if isinstance(cell, TreeNode) else 1.0 for cell in self.frontier.items)
 
-    def _open(self) -> list[Task]:
-        root, settings, region = self.root, self.settings, self.root.region
-        exact = settings.method not in METHODS
-        few = exact and settings.splitting and has_few_inputs(region)
-        self._bound(exact, few)
-        self.incumbent.count(Effort(unstable=root.unstable))
-        worst, (low, high) = root.worst(), root.bounds
-        if few and root.is_open:
-            return [Boxes(low[None], high[None], (worst < inf)[None], np.zeros(1))]
-        return [Start(int(index), root.bounds) for index in np.argsort(-worst) if worst[index] < inf]
+    def _first_cells(self) -> list[OpenCell]:
+        """Bound the root. What is left is one box to halve, or each open disjunct, the likeliest last."""
+        root, settings = self.root, self.settings
+        will_halve = settings.method not in METHODS and settings.splitting and has_few_inputs(root.region)
+        if not root.is_empty:
+            tighten(root, root_methods(root, self.incumbent, will_halve), settings.deadline)
+        self.incumbent.count(Effort(unstable=int(root.unstable.sum())))
+        margins, (low, high) = root.margin_bounds(), root.bounds
+        if will_halve and not root.is_empty:
+            return [Boxes(low[None], high[None], (margins < inf)[None], np.zeros(1))]
+        return [Start(int(index), root.bounds) for index in np.argsort(-margins) if margins[index] < inf]
 
-    def _bound(self, exact: bool, few: bool) -> None:
-        """Bound the root by ever dearer methods, with an attack once that is cheap beside the next."""
-        root, method, deadline = self.root, self.settings.bounds, self.settings.deadline
-        if method == "interval" or (root.margins.rivals >= 0).any():
-            # Intervals are exact for each max, and cost little beside back-substitution through them.
-            root.tighten("interval", deadline)
-            if exact and root.is_open and root.unstable > MANY_UNSTABLE:
-                self.incumbent.attack()
-        if method == "interval" or self.incumbent.settled:
-            return
-        if exact and method == "crown" and root.tighten_deep(deadline):
-            return
-        root.tighten("deeppoly", deadline)
-        if exact and root.is_open:
-            self.incumbent.attack()
-        # Cells optimise the margins' slopes too, and on a smaller circuit.
-        if method == "crown" and not (few or self.incumbent.settled or (exact and root.is_shallow)):
-            root.tighten("crown", deadline)
-
-    def _expand(self, task: Task) -> frontier.Step[Task]:
+    def _step(self, cell: OpenCell) -> Step[OpenCell]:
         root, incumbent = self.root, self.incumbent
         incumbent.attack()
         target = incumbent.target
         try:
             with np.errstate(all="ignore"):
-                if isinstance(task, Boxes):
-                    return Split(halve(root, incumbent, self.region(), task))
-                task = task if isinstance(task, Node) else first_node(root, task)
-                return Split(Step(root, incumbent, self.region(), task).run())
-        except Undecided:
-            # If another thread has shrunk the region meanwhile, the cell's point may just have been too late.
-            if self.settings.remaining <= 0 or (
-                self.follows and (incumbent.target < target or incumbent.retreat())
-            ):
-                return Split([task])
-            return frontier.Undecided(Reason.NO_REPLAY)
+                if isinstance(cell, Boxes):
+                    return Split(halve(root, incumbent, self.region(), cell))
+                node = cell.resumed() if isinstance(cell, TreeNode) else TreeNode.first(root, cell)
+                step = step_branch(root, incumbent, self.region(), node)
         except FloatingPointError:
-            return frontier.Undecided(Reason.OVERFLOW)
+            return Undecided(Reason.OVERFLOW)
+        # The violation may lie just inside a target that another thread has lowered, or that can yield.
+        if (
+            isinstance(step, Undecided)
+            and self.follows
+            and (incumbent.target < target or incumbent.retreat())
+        ):
+            return Split([node])
+        return step

@@ -8,7 +8,9 @@ from milpverify import tuning
 from milpverify.arrays import Floats
 from milpverify.bounding.evidence import Evidence
 from milpverify.bounding.lanes import LANES
-from milpverify.bounding.propagate import Bounds
+from milpverify.bounding.relaxation import Bounds
+from milpverify.bounding.root import Root
+from milpverify.bounding.tuning import FEW_NEURONS
 from milpverify.problem import Effort
 from milpverify.regions import Region
 from milpverify.search.batches import BoxBatch
@@ -16,7 +18,6 @@ from milpverify.search.boxes import bound_tile
 from milpverify.search.branching import FEW_NEURONS, Start
 from milpverify.search.frontier import Closed, Split, Step
 from milpverify.search.incumbent import Incumbent
-from milpverify.search.root import Root
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,14 +42,14 @@ def halve_boxes(root: Root, incumbent: Incumbent, region: Region, boxes: Boxes) 
     inputs, (low, high) = root.margins.inputs, root.frame.box(region)
     np.maximum(boxes.low[:, :inputs], low, out=boxes.low[:, :inputs])
     np.minimum(boxes.high[:, :inputs], high, out=boxes.high[:, :inputs])
-    found = bound_tile(root.relaxation, root.edges, Bounds(boxes.low, boxes.high), boxes.wanted)
+    found = bound_tile(root.view, root.edges, Bounds(boxes.low, boxes.high), boxes.wanted)
     wanted = ~(found.margin > 0) & ~(boxes.low > boxes.high).any(axis=1, keepdims=True)
     alive = np.flatnonzero(wanted.any(axis=1))
     if not len(alive):
         return Closed(Evidence("crown"))
 
     points = root.frame.point(found.point[alive])
-    margins = np.maximum.reduceat(root.margins.forward(points), root.edges[:-1], axis=1)
+    margins = np.maximum.reduceat(root.circuit.forward(points), root.edges[:-1], axis=1)
     box, disjunct = np.unravel_index(margins.argmin(), margins.shape)
     incumbent.consider(points[box], incumbent.problem.goal[disjunct], margins[box, disjunct])
 

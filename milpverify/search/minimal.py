@@ -14,7 +14,6 @@ from milpverify.search.exact import Search
 from milpverify.search.frontier import Undecided
 from milpverify.search.growth import Radii, grow
 from milpverify.search.incumbent import Incumbent
-from milpverify.search.root import out_of_reach
 
 # No ball is larger or smaller than this, so that its bounds stay well within the range of float32.
 LARGEST_RADIUS, SMALLEST_RADIUS = 1e30, 1e-30

@@ -10,14 +10,13 @@ from milpverify import clock, tuning
 from milpverify.bounding.cells import Cell
 from milpverify.bounding.conditioning import condition
 from milpverify.bounding.cutting import add_facets
-from milpverify.bounding.propagate import METHODS, NO_BALLS, Bounds, unbounded
-from milpverify.bounding.relaxation import relax
+from milpverify.bounding.propagate import METHODS
+from milpverify.bounding.relaxation import Bounds, relax
 from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
 from milpverify.problem import Outcome, Problem, Settings
 from milpverify.reasons import Reason
 from milpverify.regions import Cost
-from milpverify.search.boxes import bound_tile
 from milpverify.search.exact import Search
 from milpverify.search.frontier import Undecided
 from milpverify.search.incumbent import Incumbent
@@ -76,13 +75,12 @@ def warm_up() -> None:
     """Load the compiled kernels, or compile them on first use, by calling each on a tiny circuit."""
     graph = Graph(1)
     graph.relu(0)
-    root = relax(lower(graph))
-    bounds = unbounded(root, -np.ones(1), np.ones(1))
+    view = relax(lower(graph))
     with np.errstate(all="ignore"):
         found = bound_tile(
-            root, np.arange(2), Bounds(bounds.low[None], bounds.high[None]), np.ones((1, 1), bool)
+            view, np.arange(2), view.unbounded(-np.ones((1, 1)), np.ones((1, 1))), np.ones((1, 1), bool)
         )
-    bounds = Bounds(found.rest.low[0], found.rest.high[0])
-    cell = Cell.root(root.reduced(*bounds, np.ones(root.size, bool)), bounds)
-    condition(cell, NO_BALLS, 0)
-    add_facets(cell)
+        bounds = Bounds(found.rest.low[0], found.rest.high[0])
+        branch = Branch.of(view, bounds, np.arange(view.size) >= view.margins.start, NO_BALLS)
+        beta_crown(branch, np.inf)
+        add_facets(branch)

@@ -8,29 +8,36 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from milpverify.bounding import cells
-from milpverify.bounding.conditioning import condition
+from milpverify.bounding.boxes import BoxBounder
+from milpverify.bounding.conditioning import beta_crown, conditioning
 from milpverify.bounding.cutting import add_facets
 from milpverify.bounding.energy import energy_cuts
 from milpverify.bounding.facets import Neurons, tightest_facets
 from milpverify.bounding.forward import forward_bounds, is_deep
+from milpverify.bounding.frame import Frame
+from milpverify.bounding.methods import Evidence, tighten
 from milpverify.bounding.program import product
-from milpverify.bounding.propagate import METHODS, intervals, neuron_bounds, unbounded
-from milpverify.bounding.relaxation import Frame, relax
+from milpverify.bounding.propagate import METHODS, neuron_bounds
+from milpverify.bounding.reduction import reduce
+from milpverify.bounding.relaxation import relax
+from milpverify.bounding.root import Root, alpha_crown, deeppoly, forward_pass, intervals
 from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
 from milpverify.problem import Problem, Settings
 from milpverify.properties import Conjunction
 from milpverify.regions import COSTS, Region
-from milpverify.search.boxes import BoxBounder
-from milpverify.search.branching import Start, first_node
+from milpverify.search import branching
+from milpverify.search.branching import Start, TreeNode, branching_neuron, step_branch
 from milpverify.search.exact import Search
+from milpverify.search.frontier import Closed, Split
 from milpverify.search.incumbent import Incumbent
-from milpverify.search.root import Root
+from milpverify.search.leaves import linear_program
+from milpverify.search.schedule import root_methods
 from milpverify.search.solve import decide, minimize
 from tests.scenarios import SEEDS
 
 INPUTS = 12
+QUIET = Settings(attacks=False)
 
 
 def dense(random, graph, source, width, gain=1.4):
@@ -153,13 +160,12 @@ def test_a_facet_of_a_pooled_relu_holds_and_is_near_its_concave_envelope(window,
     graph.relu(graph.affine([0], weights, bias))
     graph.max(graph.output, np.arange(window)[None])
     root = relax(lower(graph))
-    bounds = intervals(root, unbounded(root, np.full(5, -1.0), np.ones(5)))
-    flat = root.reduced(*bounds, np.arange(root.size) == root.size - 1, flatten=True)
-    program, (low, high), place = flat.program, flat.carry(*bounds), random.random(flat.size)
-    gaps = flat.unstable(low, high) * 1.0
-    low = np.where(program.relu, low.clip(0), low)
+    bounds = root.intervals(root.unbounded(np.full(5, -1.0), np.ones(5)))
+    flat = reduce(root, bounds, np.arange(root.size) >= root.margins.start, flatten=True)
+    program, (low, high), place = flat.program, flat.carry(bounds), random.random(flat.size)
+    gaps, low = flat.kinds.unstable(low, high) * 1.0, flat.kinds.values(low)
     neurons = Neurons(flat.rows, program.bias, program.error, low, high - low, gaps, program.rounding)
-    rows, offset = tightest_facets(neurons, np.flatnonzero(program.relu)[-1:], place)
+    rows, offset = tightest_facets(neurons, np.flatnonzero(flat.kinds.rectified)[-1:], place)
 
     corners = np.array(np.meshgrid(*[[-1.0, 1.0]] * 5)).reshape(5, -1)
     values, point = (weights @ corners + bias[:, None]).max(axis=0).clip(0), 2 * place[:5] - 1
@@ -169,50 +175,114 @@ def test_a_facet_of_a_pooled_relu_holds_and_is_near_its_concave_envelope(window,
     assert reached == pytest.approx(envelope, abs=1e-7 if window == 1 else 0.1 * values.max())
 
 
+def bounded_root(circuit, region, goal):
+    root, incumbent = Root(circuit, goal, region), Incumbent(problem_of(circuit, region, goal), None, QUIET)
+    tighten(root, root_methods(root, incumbent, will_halve=False), inf)
+    return root, incumbent
+
+
+def by_id(root, points):
+    """Each point's z for every id, in the root's units."""
+    return np.hstack([(points - root.frame.shift) / root.frame.unit, root.circuit.preactivations(points)])
+
+
+def violating(circuit, points, share):
+    goal = lowest_share(circuit, points, share)
+    return goal, points[goal[0].margins(points, circuit.forward(points))[:, 0] <= 1e-14]
+
+
 @kinds
 @norms
 @seeds
-def test_cells_never_lose_a_violating_point(kind, norm, seed, monkeypatch):
+def test_branches_never_lose_a_violating_point(kind, norm, seed, monkeypatch):
     """Follow one violating point down the tree, with all the others that share its phases."""
-    monkeypatch.setattr(cells, "STACK_BYTES", (cells.STACK_BYTES, 2e4, 0)[seed // 3 % 3])
+    monkeypatch.setattr(branching, "STACK_BYTES", (branching.STACK_BYTES, 2e4, 0)[seed // 3 % 3])
     circuit, region, points = case(kind, norm, seed)
-    goal = lowest_share(circuit, points, 0.003)
-    points = points[goal[0].margins(points, circuit.forward(points))[:, 0] <= 1e-14]
-    root = Root(circuit, goal, region)
-    if not root.tighten_deep(inf):
-        root.tighten("crown", inf)
-    cell = first_node(root, Start(0, root.bounds)).cell
-    steps = (points - root.frame.shift) / root.frame.unit
-    z = np.hstack([steps, root.margins.preactivations(points)])[:, cell.base.origin] / cell.base.scale
+    goal, points = violating(circuit, points, 0.003)
+    root, _ = bounded_root(circuit, region, goal)
+    node, z = TreeNode.first(root, Start(0, root.bounds)), by_id(root, points)
     while True:
-        assert condition(cell, root.frame.radii(region))
-        if add_facets(cell):
-            assert condition(cell, root.frame.radii(region))
-        low, high = cell.full_bounds()
-        values = np.where(cell.base.program.relu, z.clip(0), z)[:, cell.view.origin]
-        for point in values[:5]:
-            assert (point[cell.owners] <= product(cell.facets.rows, point) + cell.facets.bias + 1e-12).all()
-        assert (low <= z + 1e-12).all() and (z - 1e-12 <= high).all()
-        if not cell.unstable.any():
+        branch, base = node.branch, node.branch.base.relaxation
+        assert tighten(branch, [conditioning], inf) is None
+        if add_facets(branch):
+            assert tighten(branch, [conditioning], inf) is None
+        scaled, (low, high), facets = z[:, base.origin] / base.scale, branch.base_bounds(), branch.warm.facets
+        for point in base.kinds.values(scaled)[:5, branch.view.origin]:
+            assert (point[facets.owners] <= product(facets.rows, point) + facets.bias + 1e-12).all()
+        assert (low <= scaled + 1e-12).all() and (scaled - 1e-12 <= high).all()
+        if not branch.unstable.any():
             break
-        neuron = cell.branching_neuron()
-        phases = z[:, cell.view.origin[neuron]] > 0
-        cell, z = cell.children(neuron)[int(phases[0])].resume(), z[phases == phases[0]]
+        children = node.children(branching_neuron(branch, branch.optimum))
+        decisions = [child.pending[-1] for child in children]
+        inside = [
+            (each.low - 1e-12 <= z[:, each.id]) & (z[:, each.id] <= each.high + 1e-12) for each in decisions
+        ]
+        assert np.any(inside, axis=0).all()
+        chosen = int(np.argmax([mask[0] for mask in inside]))
+        node, z = children[chosen].resumed(), z[inside[chosen]]
 
 
-def test_deep_waiting_cells_share_their_anchors_arrays(monkeypatch):
-    monkeypatch.setattr(cells, "STACK_BYTES", 0)
+@pytest.mark.parametrize("method", [intervals, deeppoly, alpha_crown, forward_pass])
+@norms
+def test_a_method_at_the_root_only_tightens_and_keeps_every_point(method, norm):
+    circuit, region, points = case("residual", norm, 0)
+    root = Root(circuit, lowest_share(circuit, points, 0.1), region)
+    tighten(root, [intervals], inf)
+    (low, high), z = method(root, inf).bounds, by_id(root, points)
+    assert (root.bounds.low <= low).all() and (high <= root.bounds.high).all()
+    assert (low <= z + 1e-12).all() and (z - 1e-12 <= high).all()
+
+
+@pytest.mark.parametrize("method", [beta_crown, conditioning, linear_program])
+@pytest.mark.parametrize("norm", ["linf", "l1", "l0"])
+def test_a_method_on_a_branch_gives_evidence_only_if_it_is_empty(method, norm):
+    circuit, region, points = case("dense", norm, 0)
+    goal = lowest_share(circuit, points, 0.01)
+    root, _ = bounded_root(circuit, region, goal)
+    branch = TreeNode.first(root, Start(0, root.bounds)).branch
+    assert tighten(branch, [method], inf) is None and len(branch.point) == branch.view.inputs
+
+    # This margin cannot be met, but intervals do not show it.
+    proved = root.margin_bounds()[0]
+    root = Root(circuit, (replace(goal[0], offset=goal[0].offset - 1.5 * proved),), region)
+    tighten(root, [intervals], inf)
+    hidden = np.arange(root.view.size) < root.view.margins.start
+    tight, _ = bounded_root(circuit, region, goal)
+    root.bounds.low[hidden], root.bounds.high[hidden] = tight.bounds.low[hidden], tight.bounds.high[hidden]
+    assert not root.is_empty
+    evidence = tighten(TreeNode.first(root, Start(0, root.bounds)).branch, [method], inf)
+    assert isinstance(evidence, Evidence) and evidence.method == method.__name__
+    assert evidence.duals is not None or 0 <= evidence.neuron < root.view.size
+
+
+def test_steps_close_or_split_until_nothing_is_left():
     circuit, region, points = case("dense", "linf", 0)
-    root = Root(circuit, lowest_share(circuit, points, 0.5), region)
-    root.tighten("deeppoly", inf)
-    cell, waiting = first_node(root, Start(0, root.bounds)).cell, []
+    goal = lowest_share(circuit, points, 0.04)
+    least = minimize(problem_of(circuit, region, goal), COSTS["linf"], Settings()).lower
+    region = region.within("linf", least)
+    root, incumbent = bounded_root(circuit, region, goal)
+    incumbent.settings = replace(QUIET, conditioning=False)
+    nodes, steps = [TreeNode.first(root, Start(0, root.bounds))], []
+    while nodes:
+        steps.append(step := step_branch(root, incumbent, region, nodes.pop()))
+        nodes += step.cells if isinstance(step, Split) else []
+    closed = [step for step in steps if isinstance(step, Closed)]
+    assert len(steps) == 2 * len(closed) - 1 > 1 and incumbent.witness is None
+
+
+def test_deep_waiting_nodes_share_their_anchor(monkeypatch):
+    monkeypatch.setattr(branching, "STACK_BYTES", 0)
+    circuit, region, points = case("dense", "linf", 0)
+    root, _ = bounded_root(circuit, region, lowest_share(circuit, points, 0.5))
+    node, waiting = TreeNode.first(root, Start(0, root.bounds)), []
     for _ in range(5):
-        other, cell = cell.children(int(cell.unstable.argmax()))
+        other, node = node.children(int(node.branch.unstable.argmax()))
         waiting.append(other)
-        cell.resume()
-    assert all(other.low is waiting[1].low and other.saved is waiting[1].saved for other in waiting[2:])
-    last = waiting[-1].resume()
-    assert (last.unstable == cell.unstable).all() and np.count_nonzero(last.low != cell.low) == 1
+        node = node.resumed()
+    assert all(other.branch is waiting[1].branch for other in waiting[2:])
+    last, branch = waiting[-1].resumed().branch, node.branch
+    assert (last.unstable == branch.unstable).all()
+    assert np.count_nonzero(last.bounds.low != branch.bounds.low) == 1
 
 
 @seeds

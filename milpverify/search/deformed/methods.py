@@ -170,7 +170,7 @@ def _split_outwards(question: DeformedQuestion, objective: Objective, settings: 
 
 def _is_out_of_reach(question: DeformedQuestion) -> bool:
     """This covers margins that stay constant, which vanish when divided by the distance."""
-    from milpverify.search.root import out_of_reach
+    from milpverify.bounding.root import out_of_reach
 
     region = question.region
     return Lift(region, region.nearest).is_linear and out_of_reach(Linear(question, "").problem)

@@ -1,0 +1,132 @@
+"""A branch: the points of the region, with some phases fixed, that meet one conjunction."""
+
+from dataclasses import dataclass, replace
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+
+from milpverify.arrays import Bools, Floats, Ints
+from milpverify.bounding import tuning
+from milpverify.bounding.balls import Balls
+from milpverify.bounding.methods import Cell
+from milpverify.bounding.reduction import reduce
+from milpverify.bounding.relaxation import Bounds, Relaxation
+from milpverify.bounding.warm_start import MARGIN, WarmStart
+
+
+class Base(NamedTuple):
+    """What views are made from: the neurons that were unstable at the `start`, and the conjunction's margins.
+
+    `bounds` are as of the last view, which had `open_size` unstable neurons and free inputs. Every view keeps
+    the `pinned` neurons: the margins, and those whose sign is a condition that the others do not imply.
+    """
+
+    relaxation: Relaxation
+    start: Bounds
+    bounds: Bounds
+    pinned: Bools
+    open_size: float = inf
+
+
+class Optimum(NamedTuple):
+    """What the last round of conditioning found for each variable of the view."""
+
+    coefficients: Floats  # in the margin's bound
+    values: Floats  # at the minimiser of the margin's bound
+    mean_values: Floats  # over the minimisers of all targets in the margin's batch
+    influence: Floats  # what a unit of the neuron's gap costs the margin, also by way of other bounds
+
+
+@dataclass(eq=False)
+class Branch(Cell):
+    """A cell of one conjunction, whose margins have the upper bound 0.
+
+    `flat` is the view with its stable neurons substituted, once facets have needed it.
+    """
+
+    base: Base
+    warm: WarmStart
+    optimum: Optimum | None = None
+    flat: Relaxation | None = None
+
+    @classmethod
+    def of(cls, root: Relaxation, bounds: Bounds, margins: Bools, balls: Balls) -> "Branch":
+        """The points within bounds on the root's variables at which all of these margins are met."""
+        relaxation = reduce(root, bounds, margins, rescale=True)
+        bounds, pinned = relaxation.carry(bounds), margins[relaxation.origin]
+        bounds.high[pinned] = np.minimum(bounds.high[pinned], 0)
+        view, base = (
+            replace(relaxation, origin=np.arange(relaxation.size)),
+            Base(relaxation, bounds, bounds, pinned),
+        )
+        return cls(view, bounds.copy(), balls, None, base, WarmStart.first(view, bounds))
+
+    @property
+    def ids(self) -> Ints:
+        """For each variable of the view, its index among the values of the root's circuit."""
+        return self.base.relaxation.origin[self.view.origin]
+
+    @property
+    def margin_bound(self) -> float:
+        """The lower bound of the margin that the branch steers by. Above 0, the branch is empty."""
+        return float(self.bounds.low[MARGIN])
+
+    @property
+    def box(self) -> Bounds:
+        """The bounds on the inputs. Writing to them changes the branch's own."""
+        return Bounds(self.bounds.low[: self.view.inputs], self.bounds.high[: self.view.inputs])
+
+    @property
+    def gaps(self) -> Floats:
+        return self.view.kinds.gaps(*self.bounds)
+
+    def base_bounds(self) -> Bounds:
+        bounds = self.base.bounds.copy()
+        bounds.low[self.view.origin], bounds.high[self.view.origin] = self.bounds
+        return bounds
+
+    def restricted(self, ids: Ints, bounds: Bounds) -> "Branch":
+        """A branch with arrays of its own, in which these variables have these bounds, unscaled."""
+        child = replace(self, bounds=self.bounds.copy(), warm=self.warm.copy())
+        variables, inputs = np.searchsorted(self.ids, ids), self.view.inputs
+        origins, pinned = self.view.origin[variables], self.base.pinned.copy()
+        scale = self.base.relaxation.scale[origins]
+        child.bounds.low[variables], child.bounds.high[variables] = bounds.low / scale, bounds.high / scale
+        # A split neuron's sign is enforced from now on. Its multiplier was an α, and starts again as a β.
+        is_neuron = variables >= inputs
+        pinned[origins[is_neuron]] = True
+        child.warm.multipliers.neurons[:, variables[is_neuron] - inputs] = 0
+        child.base = self.base._replace(pinned=pinned)
+        return child
+
+    def shrink(self) -> None:
+        """Drop what has been decided from the view, if that is much."""
+        free_inputs = np.count_nonzero(self.box.high - self.box.low)
+        open_size = self.unstable.sum() + free_inputs / tuning.INPUTS_PER_NEURON
+        if open_size < tuning.REBUILD_SHARE * self.base.open_size:
+            self.base = self.base._replace(bounds=self.base_bounds(), open_size=open_size)
+            if self.optimum:
+                self._rebuild()
+
+    def restore_signs(self) -> bool:
+        """Bring back each neuron that conditioning has decided, and say whether that changed the view.
+
+        Such a sign holds at every violating point, but a linear program needs the neuron's row to use it.
+        """
+        bounds, kinds = self.base_bounds(), self.base.relaxation.kinds
+        pinned = self.base.pinned | (kinds.unstable(*self.base.start) & ~kinds.unstable(*bounds))
+        self.base = self.base._replace(bounds=bounds, pinned=pinned)
+        if changed := bool(pinned.sum() > pinned[self.view.origin].sum()):
+            self._rebuild()
+        return changed
+
+    def _rebuild(self) -> None:
+        old, view = self.view, reduce(self.base.relaxation, self.base.bounds, self.base.pinned)
+        was, now = np.full((2, self.base.relaxation.size), -1)
+        was[old.origin], now[view.origin] = np.arange(old.size), np.arange(view.size)
+        source, place = was[view.origin], now[old.origin]
+        if self.optimum:
+            self.optimum = Optimum(*(np.where(source >= 0, known[source], 0) for known in self.optimum))
+        self.warm = self.warm.moved(old, self.bounds, view.inputs, source, place)
+        self.view, self.flat, self.bounds = view, None, view.carry(self.base.bounds)

@@ -1,0 +1,71 @@
+"""Which bounding method runs when. Each schedule is followed only for as long as its cell stays open."""
+
+from collections.abc import Iterator
+from math import inf
+
+from milpverify.bounding import tuning
+from milpverify.bounding.branch import Branch
+from milpverify.bounding.conditioning import beta_crown, conditioning
+from milpverify.bounding.cutting import add_facets
+from milpverify.bounding.forward import is_deep
+from milpverify.bounding.methods import Method
+from milpverify.bounding.propagate import METHODS
+from milpverify.bounding.root import Root, alpha_crown, deeppoly, energy_cut, forward_pass, intervals
+from milpverify.problem import Effort, Settings
+from milpverify.search.incumbent import Incumbent
+from milpverify.search.leaves import integer_program, linear_program
+
+
+def root_methods(root: Root, incumbent: Incumbent, will_halve: bool) -> Iterator[Method[Root]]:
+    """Ever dearer methods up to `settings.bounds`, with an attack as soon as it is cheap beside the next."""
+    dearest, exact = incumbent.settings.bounds, incumbent.settings.method not in METHODS
+    # Intervals are exact for each max, and cost little beside back-substitution through them.
+    if dearest == "interval" or (root.circuit.rivals >= 0).any():
+        yield intervals
+        if exact and root.unstable.sum() > tuning.MANY_UNSTABLE:
+            incumbent.attack()
+    if dearest == "interval" or incumbent.settled:
+        return
+    if exact and dearest == "crown" and is_deep(root.circuit):
+        yield forward_pass
+        yield deeppoly if root.unstable.sum() > tuning.DEEP_UNSTABLE_SHARE * root.circuit.size else intervals
+        if root.unstable.sum() > tuning.ENERGY_UNSTABLE:
+            yield energy_cut
+        return
+    yield deeppoly
+    if exact:
+        incumbent.attack()
+    # Where only the margins can gain, boxes and branches optimise α on a smaller circuit.
+    if dearest == "crown" and not (will_halve or incumbent.settled or (exact and root.is_shallow)):
+        yield alpha_crown
+
+
+def branch_methods(branch: Branch, incumbent: Incumbent, depth: int, stalls: int) -> Iterator[Method[Branch]]:
+    """The kernel, and then HiGHS if the branch is small or its margin has stalled for `stalls` splits."""
+    inherited, settings = branch.margin_bound, incumbent.settings
+    yield from _kernel_methods(branch, settings, depth)
+    while not branch.unstable.any() and branch.restore_signs() and branch.unstable.any():
+        yield from _kernel_methods(branch, settings, depth)
+    unstable = int(branch.unstable.sum())
+    is_stuck = branch.margin_bound <= inherited and stalls + 1 == tuning.STALLS
+    affordable = tuning.MANY_NEURONS if is_stuck else tuning.FEW_NEURONS
+    if unstable and not settings.splitting:
+        incumbent.count(Effort(binaries=unstable))
+        yield integer_program
+    elif unstable <= (affordable if branch.balls.l2_squared == inf else 0):  # Tangents need all phases.
+        yield linear_program
+
+
+def _kernel_methods(branch: Branch, settings: Settings, depth: int) -> Iterator[Method[Branch]]:
+    """Conditioning, and again after each round of new facets for as long as the margin's bound rises."""
+    if not settings.conditioning:
+        yield beta_crown
+        return
+    worth_trying = len(branch.warm.facets.bias) > 0 or depth % tuning.FACET_LEVELS == 0
+    before, stall = -inf, tuning.FACET_STALL if depth else tuning.ROOT_FACET_STALL
+    yield conditioning
+    for _ in range(tuning.FACET_ROUNDS if worth_trying else 0):
+        if not (branch.margin_bound > (1 - stall) * before and settings.remaining > 0 and add_facets(branch)):
+            return
+        before = branch.margin_bound
+        yield conditioning
