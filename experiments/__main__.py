@@ -21,6 +21,7 @@ COMMANDS = {
     "benchmark": "milpverify beside other verifiers on a list of instances",
     "reach": "how many minimal attacks are proved optimal in time",
     "witnesses": "whether witnesses keep their class in onnxruntime, PyTorch and float64",
+    "tune": "better values for milpverify/tuning.py",
     "commands": "the time and memory of every command, on small and large inputs",
     "page": "write README.md anew from the tables beside it",
     "trace": "turn images into the contours of a data folder",

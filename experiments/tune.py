@@ -24,7 +24,9 @@ OPEN_PENALTY = 2
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     study.add_data(parser)
     add = parser.add_argument
-    add("--values", type=study.names, required=True, metavar="LIST", help="such as COVER,CONDITION_RATES.beta")
+    add(
+        "--values", type=study.names, required=True, metavar="LIST", help="such as COVER,CONDITION_RATES.beta"
+    )
     add("--networks", type=study.names, default=["mnist_fc3x100"], metavar="LIST", help="names or patterns")
     add("--costs", type=study.names, default=["linf"], metavar="LIST", help="default: linf")
     add("--rows", default="20:30", metavar="20:30", help="default: 20:30")
@@ -67,13 +69,15 @@ def _measured(values: dict[str, float], args: argparse.Namespace) -> float:
     return float(done.stdout)
 
 
-def _trial(data: str, values: dict, networks: list[str], costs: list[str], rows: str, timeout: float) -> float:
+def _trial(
+    data: str, values: dict, networks: list[str], costs: list[str], rows: str, timeout: float
+) -> float:
     for name, value in values.items():
         constant, _, key = name.partition(".")
         setattr(tuning, constant, getattr(tuning, constant) | {key: value} if key else value)
     from experiments.data import subjects
     from milpverify import clock
-    from milpverify.api.checks import indices
+    from milpverify.api.indices import indices
     from milpverify.network.heads import predicted_class, untargeted
     from milpverify.problem import Settings
     from milpverify.regions import COSTS, Region
@@ -83,7 +87,7 @@ def _trial(data: str, values: dict, networks: list[str], costs: list[str], rows:
     warm_up()
     total = 0.0
     for subject in subjects(Path(data), networks):
-        for x in subject.points[indices("rows", rows, len(subject.points), "rows")]:
+        for x in subject.points[indices("rows", rows, len(subject.points))]:
             goal = untargeted(subject.network, predicted_class(subject.network, run(subject.network, x)))
             problem = make_problem(subject.network, Region.around(x, *subject.valid), goal)
             for cost in costs:

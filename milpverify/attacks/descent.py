@@ -8,7 +8,7 @@ import numpy as np
 from milpverify import tuning
 from milpverify.arrays import Bools, Floats
 from milpverify.attacks.linear import best_move, cheapest_move, dot, room_against, size
-from milpverify.attacks.space import Batch, SearchSpace
+from milpverify.attacks.space import Candidates, SearchSpace
 from milpverify.regions import Norm
 
 # A step keeps to this share of a ball's radius, which leaves room for rounding to float32.
@@ -19,8 +19,8 @@ FAR = 1e100
 
 
 def approach(
-    space: SearchSpace, norm: Norm, batch: Batch, rates: Floats, supports: Bools | None = None
-) -> Batch:
+    space: SearchSpace, norm: Norm, batch: Candidates, rates: Floats, supports: Bools | None = None
+) -> Candidates:
     """Move each candidate, by each rate in turn, towards the cheapest point past its linearised boundary.
 
     Returns the best step of each candidate, scored by an estimate of what crossing the boundary there
@@ -52,7 +52,7 @@ def approach(
         # step += rate * (the cheapest step past the linearised boundary - step)
         move = cheapest_move(norm, slope, room, np.maximum(margin + gained, 0) * tuning.OVERSHOOT)
         steps[at] = moved - rate * (np.copysign(move, gradient) + moved)
-    return Batch(best, aims, scores)
+    return Candidates(best, aims, scores)
 
 
 def _radius_left(space: SearchSpace, norm: Norm, radius: float | Floats) -> Floats:
@@ -78,7 +78,7 @@ def corner_of(space: SearchSpace, norm: Norm, radius: float | Floats) -> Corner:
     return corner
 
 
-def descend(space: SearchSpace, batch: Batch, corner: Corner, rates: Floats) -> Iterator[Batch]:
+def descend(space: SearchSpace, batch: Candidates, corner: Corner, rates: Floats) -> Iterator[Candidates]:
     """Frank-Wolfe on the margin. Yields each iterate, scored by its margin.
 
     step += rate * (corner(gradient) - step)
@@ -88,12 +88,12 @@ def descend(space: SearchSpace, batch: Batch, corner: Corner, rates: Floats) -> 
         if space.expired:
             return
         evaluation = space.evaluate(steps, aims)
-        yield Batch(steps, aims, evaluation.worst)
+        yield Candidates(steps, aims, evaluation.worst)
         if rate is not None:
             steps = steps + rate * (corner(space.gradient(evaluation, steps)) - steps)
 
 
-def explore(space: SearchSpace, batch: Batch, corner: Corner) -> Batch:
+def explore(space: SearchSpace, batch: Candidates, corner: Corner) -> Candidates:
     """A few long steps down leaky gradients. They reach basins that random starts almost never do."""
     steps, leak = batch.steps, space.leaky_slopes(len(batch.aims))
     for rate in tuning.EXPLORING_RATES:
@@ -103,7 +103,7 @@ def explore(space: SearchSpace, batch: Batch, corner: Corner) -> Batch:
     return batch._replace(steps=np.nan_to_num(steps, posinf=0, neginf=0))
 
 
-def retreat(space: SearchSpace, batch: Batch, halvings: int) -> Batch:
+def retreat(space: SearchSpace, batch: Candidates, halvings: int) -> Candidates:
     """Shorten steps that cross the boundary until they only just do."""
     near, far = np.zeros(len(batch.aims), space.dtype), np.ones(len(batch.aims), space.dtype)
     for _ in range(halvings):

@@ -6,7 +6,7 @@ from milpverify import tuning
 from milpverify.arrays import Floats
 from milpverify.attacks.descent import FAR, approach, corner_of, explore, retreat
 from milpverify.attacks.linear import size
-from milpverify.attacks.space import Batch, SearchSpace
+from milpverify.attacks.space import Candidates, SearchSpace
 from milpverify.attacks.walk import polished
 from milpverify.regions import Cost, Norm
 
@@ -44,11 +44,11 @@ class NearestSearch:
             self.best.offer(witness)
             self._polish(self.space.aim(self.space.step(witness)[None]))
 
-    def _polish(self, batch: Batch) -> None:
+    def _polish(self, batch: Candidates) -> None:
         for step, aim in zip(batch.steps, batch.aims.tolist(), strict=True):
             self.best.offer(polished(self.space, self.norm, step, aim, self.space.movable))
 
-    def _restarts(self) -> Batch:
+    def _restarts(self) -> Candidates:
         """Random steps round the leader, and long ones towards each disjunct that could overtake it."""
         space, norm, pool, random = self.space, self.norm, self.pool, self.space.random
         close = pool.take(np.zeros(self._count // 3, int))
@@ -68,7 +68,7 @@ class NearestSearch:
         corner = corner_of(space, norm, radii.astype(space.dtype))
         return close.join(explore(space, far._replace(steps=steps), corner))
 
-    def _sampled(self) -> Batch:
+    def _sampled(self) -> Candidates:
         """Of random steps, the shortest that cross the boundary and then those that come closest."""
         space = self.space
         batch = space.aim(space.scatter(space.afford(tuning.RANDOM_STEPS, 32)))

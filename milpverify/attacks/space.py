@@ -19,7 +19,7 @@ from milpverify.properties import StackedGoal
 from milpverify.regions import Cost, Norm, Region
 
 
-class Batch(NamedTuple):
+class Candidates(NamedTuple):
     """A row per candidate, and a score: lower is better."""
 
     steps: Floats
@@ -100,10 +100,10 @@ class SearchSpace:
         """As many of so many candidates as suit the size of the circuit."""
         return max(least, round(count * min(1.0, tuning.CHEAP_WORK / self.passes.work) ** 0.5))
 
-    def rivals(self, effort: int) -> Batch:
+    def rivals(self, effort: int) -> Candidates:
         """A candidate at the base for each of the disjuncts that look nearest."""
         aims = np.argsort(self.distances)[: effort * self.afford(tuning.RIVALS, 9)]
-        return Batch(np.zeros((len(aims), len(self.base)), self.dtype), aims, self.distances[aims])
+        return Candidates(np.zeros((len(aims), len(self.base)), self.dtype), aims, self.distances[aims])
 
     def point(self, step: Floats) -> Floats:
         """In float64, so that inputs that do not move keep their bits."""
@@ -126,10 +126,10 @@ class SearchSpace:
         own = margins[rows, np.arange(len(aims))[:, None]]
         return Evaluation(values, rows, own, own.max(axis=1))
 
-    def aim(self, steps: Floats) -> Batch:
+    def aim(self, steps: Floats) -> Candidates:
         """Aim each step at the disjunct that it is closest to meeting, and score it by that margin."""
         margins = self._margins(steps)[1][self._rows].max(axis=1)
-        return Batch(steps, margins.argmin(axis=0), margins.min(axis=0))
+        return Candidates(steps, margins.argmin(axis=0), margins.min(axis=0))
 
     def _margins(self, steps: Floats) -> tuple[Floats, Floats]:
         values = self.passes.values((steps * self._unit + self._origin).T)

@@ -8,7 +8,7 @@ from milpverify import tuning
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.attacks.descent import FAR, approach
 from milpverify.attacks.linear import room_against, size, top
-from milpverify.attacks.space import Batch, SearchSpace, ball_of
+from milpverify.attacks.space import Candidates, SearchSpace, ball_of
 from milpverify.attacks.walk import polished
 from milpverify.regions import Cost, Norm
 
@@ -35,31 +35,31 @@ class SupportSearch:
     def _supports(self, steps: Floats) -> Bools:
         return np.asarray((steps != 0) | self._forced)
 
-    def _counts(self, batch: Batch) -> Ints:
+    def _counts(self, batch: Candidates) -> Ints:
         return np.asarray(self._supports(batch.steps).sum(axis=1))
 
-    def _keys(self, batch: Batch) -> Floats:
+    def _keys(self, batch: Candidates) -> Floats:
         """Equal for candidates that aim at one disjunct and move the same inputs the same ways."""
         return np.asarray(np.sign(batch.steps) @ self._fingerprint + np.pi * batch.aims)
 
-    def _distinct(self, batch: Batch) -> Batch:
+    def _distinct(self, batch: Candidates) -> Candidates:
         batch = batch.best()
         return batch.take(np.sort(np.unique(self._keys(batch).round(9), return_index=True)[1]))
 
-    def _totals(self, batch: Batch) -> Floats:
+    def _totals(self, batch: Candidates) -> Floats:
         """The estimated cost of each candidate, or infinity. Among equal counts the smaller norm wins."""
         sizes = batch.scores**2 if self.cost.norm == "l2sq" else batch.scores
         sizes = sizes if self.cost.norm else 1e-3 * sizes / (1 + sizes)
         return np.where(self._crossed(batch), self._counts(batch) * self.cost.count + sizes, inf)
 
-    def _crossed(self, batch: Batch) -> Bools:
+    def _crossed(self, batch: Candidates) -> Bools:
         return np.asarray((batch.scores < FAR) & (batch.scores <= self._radius * 1.01))
 
     @property
     def crossed(self) -> bool:
         return bool(self._crossed(self.pool).any())
 
-    def admit(self, batch: Batch, supports: Bools | None = None, refine: bool = False) -> None:
+    def admit(self, batch: Candidates, supports: Bools | None = None, refine: bool = False) -> None:
         """Settle the values of these candidates on their supports, and keep the best."""
         supports = self._supports(batch.steps) if supports is None else supports
         small = supports.sum(axis=1) <= self._most
@@ -72,7 +72,7 @@ class SupportSearch:
         rank = np.tril(counts[:, None] == counts).sum(axis=1)
         self.pool = pool.take(rank <= tuning.KEPT_PER_SIZE)
 
-    def _moves(self, batch: Batch, leak: Floats | None = None) -> tuple[Floats, Floats]:
+    def _moves(self, batch: Candidates, leak: Floats | None = None) -> tuple[Floats, Floats]:
         """For every input that has not moved, a long move downhill and the slope that it runs down."""
         space = self.space
         evaluation = space.evaluate(batch.steps, batch.aims)
@@ -84,7 +84,7 @@ class SupportSearch:
             room = np.where(np.isinf(room), far, room).astype(space.dtype)
         return np.where(batch.steps == 0, np.copysign(room, -gradient), 0), slope
 
-    def grow(self, batch: Batch) -> None:
+    def grow(self, batch: Candidates) -> None:
         """Beam search: add the inputs that lower the margin most, until some step crosses."""
         space, width = self.space, self.space.afford(tuning.BEAM, 4)
         # Every other candidate takes a leaky gradient, so each start is taken twice.
@@ -109,7 +109,7 @@ class SupportSearch:
             steps, aims = steps[parents], batch.aims[parents]
             steps[np.arange(len(aims)), inputs] = moves[parents, inputs]
             left = space.evaluate(steps, aims).worst / space.distances[aims]
-            last, batch = batch, self._distinct(Batch(steps, aims, left)).best(width)
+            last, batch = batch, self._distinct(Candidates(steps, aims, left)).best(width)
             if batch.scores[0] <= 0:
                 break
         self.admit(batch.join(last))
@@ -127,7 +127,7 @@ class SupportSearch:
         offered = np.minimum(room_against(gradient, space.low, space.high), 4 * np.abs(step).max())
         for merit in (np.abs(step), np.abs(gradient) * (np.abs(step) + offered)):
             supports = top(np.tile(np.where(self._forced, inf, merit), (len(sizes), 1)), sizes) | self._forced
-            self.admit(Batch(step * supports, 0 * sizes, 0.0 * sizes), supports)
+            self.admit(Candidates(step * supports, 0 * sizes, 0.0 * sizes), supports)
 
     def sample(self, count: int) -> None:
         """Random supports and values, which find what gradients miss."""
@@ -167,7 +167,7 @@ class SupportSearch:
         kept = (top(merit, stay) & (parents.steps != 0)) | self._forced
         retargeted = random.random(count) < tuning.RETARGETED_SHARE
         aims = np.where(retargeted, random.choice(self._rivals, count), parents.aims)
-        batch = Batch(parents.steps * kept, aims, parents.scores)
+        batch = Candidates(parents.steps * kept, aims, parents.scores)
         leak = space.leaky_slopes(count) * (random.random(count) < tuning.LEAKY_SHARE)
         moves, slope = self._moves(batch, leak)
         # Under a norm, a steep input is worth having even if it has little room.

@@ -16,7 +16,7 @@ from milpverify.attacks.descent import approach
 from milpverify.attacks.linear import cheapest_move, dot, room_against, size
 from milpverify.attacks.pattern import Halfspaces, Pattern, Subspace, phases_at, unit_rows
 from milpverify.attacks.programs import FEASIBILITY, program_for
-from milpverify.attacks.space import Batch, SearchSpace
+from milpverify.attacks.space import Candidates, SearchSpace
 from milpverify.problem import Problem
 from milpverify.properties import Conjunction
 from milpverify.regions import Cost, Norm
@@ -119,7 +119,7 @@ class Walk:
         space = SearchSpace(replace(self.problem, goal=(self.conjunction,)), self.deadline)
         step = space.step(self.start if stop is None else self.subspace.point(stop.u))
         support = np.isin(np.arange(len(step)), self.subspace.free)
-        alone = Batch(step[None], np.zeros(1, int), np.zeros(1))
+        alone = Candidates(step[None], np.zeros(1, int), np.zeros(1))
         batch = approach(space, norm, alone, tuning.SHORTCUT_RATES, support[None])
         return self.subspace.coordinates(space.point(batch.steps[0]))
 

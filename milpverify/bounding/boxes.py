@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from milpverify import tuning
 from milpverify.arrays import Bools, Floats, Ints
-from milpverify.bounding import sweeps, tuning
+from milpverify.bounding import sweeps
 from milpverify.bounding.ascent import Rates, Span
 from milpverify.bounding.balls import NO_BALLS
 from milpverify.bounding.lanes import LANES

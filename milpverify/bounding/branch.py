@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from milpverify import tuning
 from milpverify.arrays import Bools, Floats, Ints
-from milpverify.bounding import tuning
 from milpverify.bounding.balls import Balls
 from milpverify.bounding.methods import Cell
 from milpverify.bounding.reduction import reduce

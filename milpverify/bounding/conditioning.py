@@ -7,9 +7,9 @@ bound, which shrinks the corner again. Rounds of that often empty a branch witho
 
 import numpy as np
 
-from milpverify import clock
+from milpverify import clock, tuning
 from milpverify.arrays import Floats
-from milpverify.bounding import sweeps, tuning
+from milpverify.bounding import sweeps
 from milpverify.bounding.ascent import Rates
 from milpverify.bounding.balls import NO_BALLS
 from milpverify.bounding.branch import Branch, Optimum

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from milpverify import allowances, tuning
 from milpverify.arrays import Bools, Floats, Ints
-from milpverify.bounding import allowances, tuning
 from milpverify.bounding.branch import Branch, Optimum
 from milpverify.bounding.facets import MOST_SOURCES, Neurons, tightest_facets
 from milpverify.bounding.program import Rows, product

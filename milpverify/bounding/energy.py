@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from milpverify import allowances, tuning
 from milpverify.arrays import Floats
-from milpverify.bounding import allowances, tuning
 from milpverify.bounding.relaxation import Bounds
 from milpverify.network.circuit import Circuit
 from milpverify.regions import Region

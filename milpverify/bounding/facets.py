@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from milpverify import tuning
 from milpverify.arrays import Floats, Ints
-from milpverify.bounding import tuning
 from milpverify.bounding.program import Rows
 from milpverify.jit import inner, inplace
 

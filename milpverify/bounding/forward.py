@@ -10,8 +10,8 @@ from math import inf
 
 import numpy as np
 
+from milpverify import allowances, tuning
 from milpverify.arrays import Floats, Ints
-from milpverify.bounding import allowances, tuning
 from milpverify.bounding.balls import Balls
 from milpverify.bounding.frame import Frame
 from milpverify.bounding.relaxation import Bounds

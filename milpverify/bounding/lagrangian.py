@@ -20,9 +20,10 @@ for any α, β, γ and σ. docs/bounds.md derives all of this.
 
 import math
 
+from milpverify import allowances
 from milpverify.activations import Kind
 from milpverify.arrays import Bools, Floats, Ints
-from milpverify.bounding import allowances, neurons
+from milpverify.bounding import neurons
 from milpverify.bounding.balls import Balls, minimum
 from milpverify.bounding.lanes import Vector, load, spread, store, where
 from milpverify.bounding.program import Matrix, Program

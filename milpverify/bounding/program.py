@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from milpverify import allowances
 from milpverify.arrays import Floats, Ints
-from milpverify.bounding import allowances
 from milpverify.jit import kernel
 
 BLOCK = 4

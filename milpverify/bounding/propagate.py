@@ -4,9 +4,9 @@ from math import inf
 
 import numpy as np
 
-from milpverify import clock
+from milpverify import allowances, clock, tuning
 from milpverify.arrays import Bools, Floats
-from milpverify.bounding import allowances, sweeps, tuning
+from milpverify.bounding import sweeps
 from milpverify.bounding.ascent import Rates, Span
 from milpverify.bounding.balls import Balls
 from milpverify.bounding.frame import Frame

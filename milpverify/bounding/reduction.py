@@ -4,9 +4,10 @@ from math import inf
 
 import numpy as np
 
+from milpverify import tuning
 from milpverify.activations import Kind
 from milpverify.arrays import Bools, Ints
-from milpverify.bounding import sweeps, tuning
+from milpverify.bounding import sweeps
 from milpverify.bounding.program import Rows, pack
 from milpverify.bounding.relaxation import Bounds, Relaxation
 from milpverify.bounding.workspace import workspace

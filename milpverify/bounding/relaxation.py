@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from milpverify import allowances
 from milpverify.activations import Kind, Kinds
 from milpverify.arrays import Floats, Ints, Sparse
-from milpverify.bounding import allowances, sweeps
+from milpverify.bounding import sweeps
 from milpverify.bounding.frame import Frame
 from milpverify.bounding.program import Program, Rows, pack
 from milpverify.bounding.workspace import Batch, workspace
@@ -98,7 +99,7 @@ def relax(circuit: Circuit, frame: Frame | None = None) -> Relaxation:
         shift, unit = np.zeros(size), np.ones(size)
         shift[:inputs], unit[:inputs] = frame.shift, frame.unit
         moved = abs(weights) @ np.abs(shift)
-        error[inputs:] = (moved + (moved > 0) * np.abs(circuit.bias)) * allowances.dot_rounding(inputs)
+        error[inputs:] = (moved + (moved > 0) * np.abs(circuit.bias)) * allowances.sum_rounding(inputs)
         bias[inputs:] += weights @ shift
         data = data * unit[weights.indices]
         rivals[(rivals < inputs).any(axis=1)] = -1

@@ -6,9 +6,9 @@ from math import inf
 import numpy as np
 from scipy import sparse
 
+from milpverify import tuning
 from milpverify.activations import Kind, Kinds
 from milpverify.arrays import Bools, Floats
-from milpverify.bounding import tuning
 from milpverify.bounding.energy import energy_cuts
 from milpverify.bounding.forward import forward_bounds
 from milpverify.bounding.frame import Frame

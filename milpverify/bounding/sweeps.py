@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from milpverify import allowances
 from milpverify.activations import Kind
 from milpverify.arrays import Bools, Floats, Ints
-from milpverify.bounding import allowances, neurons
+from milpverify.bounding import neurons
 from milpverify.bounding.ascent import Rates, Span, ascend
 from milpverify.bounding.balls import Balls, is_box
 from milpverify.bounding.intervals import narrow

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from milpverify import tuning
 from milpverify.arrays import Bools, Floats, Ints
-from milpverify.bounding import tuning
 from milpverify.bounding.program import Facets, Rows
 from milpverify.bounding.relaxation import Bounds, Relaxation
 from milpverify.bounding.sweeps import Multipliers

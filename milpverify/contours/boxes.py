@@ -9,8 +9,9 @@ from math import ceil
 
 import numpy as np
 
+from milpverify.allowances import DEFORMATION_ROUNDING
 from milpverify.arrays import Floats
-from milpverify.contours.deformations import ROUNDING, Deformation, Deformed, Range, affine
+from milpverify.contours.deformations import Deformation, Deformed, Range, affine
 from milpverify.contours.layout import Layout, to_flat
 from milpverify.errors import InputError
 
@@ -44,7 +45,7 @@ def enclosing_box(x: Floats, layout: Layout, deformation: Deformation) -> tuple[
                 corners = np.stack([corners.min(axis=0), corners.max(axis=0)])
         terms = max(terms, np.abs(corners).max())
     low, high = to_flat(corners.min(axis=0), layout), to_flat(corners.max(axis=0), layout)
-    allowance = np.where((low == x) & (high == x), 0, ROUNDING * terms)
+    allowance = np.where((low == x) & (high == x), 0, DEFORMATION_ROUNDING * terms)
     return low - allowance, high + allowance
 
 
@@ -72,7 +73,7 @@ def _in_perspective(corners: Floats, ends: Range) -> tuple[Floats, float]:
     """The images of the corners, and the smallest denominator."""
     tilts = np.array([(a, b) for a in ends for b in ends])
     depth = 1 + np.einsum("kpc,tc->tkp", corners, tilts)
-    if depth.min() <= 2**16 * ROUNDING:
+    if depth.min() <= 2**16 * DEFORMATION_ROUNDING:
         raise InputError(
             f"--perspective {ends[0]:g}:{ends[1]:g} reaches its pole: 1 + g·p falls to {depth.min():.3g} "
             "on this contour, so narrow the range"

@@ -28,8 +28,6 @@ FACTORS = ("stretch", "scale")
 MOST_INTERVALS = 100_000
 # No parameter may be larger. It is far above any real range, and keeps their products finite in float32.
 LARGEST = 1e9
-# A few dozen float64 operations make a deformed coordinate, each off by 2^-53 of the terms at most.
-ROUNDING = 2.0**-47
 
 
 def identity(name: str) -> float:
@@ -107,7 +105,9 @@ def _checked(name: str, pair: Range) -> Range:
     if a > b:
         raise InputError(f"{option} {a:g}:{b:g} is reversed: write the lower end first")
     if name in FACTORS and a < 0:
-        raise InputError(f"{option} {a:g}:{b:g} is a range of factors, such as 0.9:1.1, and cannot be negative")
+        raise InputError(
+            f"{option} {a:g}:{b:g} is a range of factors, such as 0.9:1.1, and cannot be negative"
+        )
     return a, b
 
 

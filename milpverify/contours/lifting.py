@@ -11,8 +11,9 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from milpverify.allowances import DEFORMATION_ROUNDING
 from milpverify.arrays import Floats
-from milpverify.contours.deformations import ROUNDING, Deformed, turn
+from milpverify.contours.deformations import Deformed, turn
 from milpverify.contours.intervals import Interval
 from milpverify.contours.layout import to_flat
 
@@ -64,7 +65,7 @@ class Lift:
             for factor in product[1:]:
                 feature = feature * factors[factor]
             low[:, k], high[:, k] = feature.low, feature.high
-        return Interval(low, high).widened(ROUNDING)
+        return Interval(low, high).widened(DEFORMATION_ROUNDING)
 
     def residual(self, features: Interval) -> Interval:
         """What the perspective adds to its linearisation L, per cell. Infinite where a pole may be near.
@@ -81,7 +82,7 @@ class Lift:
         depth = change + self._depth
         safe = depth.low > 0
         inverse = Interval(1 / np.where(safe, depth.high, 1), 1 / np.where(safe, depth.low, 1))
-        excess = ((linear * change + both * self._image) * inverse).widened(ROUNDING)
+        excess = ((linear * change + both * self._image) * inverse).widened(DEFORMATION_ROUNDING)
         ends = (np.where(safe, -excess.high, -np.inf), np.where(safe, -excess.low, np.inf))
         return Interval(*(to_flat(end, self.region.layout) for end in ends))
 
@@ -152,4 +153,4 @@ class Lift:
         if factor.kind in ("value", "step"):
             return value if factor.kind == "value" else step
         wave = (step + (-90.0 if factor.kind == "sin" else 0.0)).cosine()
-        return Interval(wave.low - ROUNDING, wave.high + ROUNDING)
+        return Interval(wave.low - DEFORMATION_ROUNDING, wave.high + DEFORMATION_ROUNDING)

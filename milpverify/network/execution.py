@@ -11,24 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from milpverify.allowances import (
+    FOLDING_STEPS,
+    HALF_LARGEST,
+    HALF_ROUNDOFF,
+    HALF_UNDERFLOW,
+    SECOND_ORDER,
+    SINGLE_ROUNDOFF,
+)
 from milpverify.arrays import Floats, Ints
 from milpverify.network.graph import Affine, Graph, Max, Relu
-
-HALF_ROUNDOFF = 2.0**-11
-"""The largest relative error of rounding to float16."""
-
-HALF_UNDERFLOW = 2.0**-25
-"""The largest absolute error of rounding to float16 below its least normal number."""
-
-HALF_LARGEST = 65504.0
-
-SINGLE_ROUNDOFF = 2.0**-24
-
-# Folding a batch normalisation into weights and a bias takes up to this many float16 operations.
-FOLDING_STEPS = 6
-
-# Each error is multiplied by this, to cover products of two errors and the float64 rounding of the bound.
-SECOND_ORDER = 1 + 2.0**-6
 
 
 class ErrorBounds(NamedTuple):

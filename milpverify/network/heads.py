@@ -6,24 +6,15 @@ from math import exp, expm1, inf, log
 
 import numpy as np
 
+from milpverify.allowances import HEAD_ROUNDING, LOG_ROUNDING, SATURATION
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
 from milpverify.network.model import Head, Label, Network, Output
 from milpverify.properties import Conjunction, Goal
 
-# A threshold that was computed with a logarithm moves outward by this share, which exceeds the rounding
-# of the few float64 operations behind it.
-LOG_ROUNDING = 2.0**-48
-
-# Bounds on a head's outputs move outward by this share, which exceeds the rounding of the few float64
-# operations in the head.
-HEAD_ROUNDING = 2.0**-40
-
 # Stands in for an infinite score, whose differences would be NaN.
 HUGE = 1e300
 
-# A sigmoid or softmax within this many epsilons of 0 or 1 may be computed as exactly that.
-SATURATION = 2
 
 _Row = tuple[Floats, float]
 """The coefficients and the offset of a margin."""

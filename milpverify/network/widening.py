@@ -5,16 +5,12 @@ from math import inf
 
 import numpy as np
 
+from milpverify.allowances import HALF_HEAD_ERROR, HALF_HEAD_UNDERFLOW
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
-from milpverify.network.execution import HALF_ROUNDOFF, HALF_UNDERFLOW
 from milpverify.network.heads import head_of, lower_goal, output_ranges
 from milpverify.network.model import Network, Output
 from milpverify.properties import Conjunction, Goal
-
-# A head's output is within this share of its value, or this close to it near 0. That allows for the two
-# roundings of sigmoids that are then divided by their sum, and for approximate exponentials.
-HEAD_ERROR, HEAD_UNDERFLOW = 4 * HALF_ROUNDOFF, 8 * HALF_UNDERFLOW
 
 
 def widened_goal(network: Network, stated: Goal, low: Floats, high: Floats) -> Goal:
@@ -42,7 +38,7 @@ def _head_errors(network: Network, least: Floats, most: Floats) -> Floats:
     errors = np.zeros(network.outputs)
     for tensor in network.tensors:
         if tensor.head != "identity":
-            errors[tensor.span] = HEAD_ERROR * np.maximum(1, np.maximum(-least, most))[tensor.span]
+            errors[tensor.span] = HALF_HEAD_ERROR * np.maximum(1, np.maximum(-least, most))[tensor.span]
     return errors
 
 
@@ -74,12 +70,12 @@ def _lead(tensor: Output, ratio: float, floor: float, low: float, high: float) -
     The score of b lies in [low, high]. Under a softmax, y_b is at least `floor`.
     """
     if tensor.head == "softmax":
-        return float(np.log1p(3 * HEAD_ERROR + 2 * (1 + ratio) * HEAD_UNDERFLOW / floor))
+        return float(np.log1p(3 * HALF_HEAD_ERROR + 2 * (1 + ratio) * HALF_HEAD_UNDERFLOW / floor))
     ends = np.array([low, high])  # The lead is greatest at an end, where the head is flattest.
     if tensor.head == "tanh":
-        leads = np.arctanh(np.tanh(ends) + 2 * HEAD_ERROR) - ends
+        leads = np.arctanh(np.tanh(ends) + 2 * HALF_HEAD_ERROR) - ends
     else:
-        reached = head_of("sigmoid", ends) * (1 + 3 * HEAD_ERROR) + 2 * tensor.size * HEAD_UNDERFLOW
+        reached = head_of("sigmoid", ends) * (1 + 3 * HALF_HEAD_ERROR) + 2 * tensor.size * HALF_HEAD_UNDERFLOW
         leads = np.log(reached / (1 - reached)) - ends
     return float(np.nan_to_num(leads, nan=inf, posinf=inf).max())
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from milpverify import tuning
 from milpverify.activations import activation_of
 from milpverify.arrays import Bools, Floats
-from milpverify.bounding import tuning
 from milpverify.bounding.balls import TINY
 from milpverify.bounding.branch import Branch, Optimum
 from milpverify.bounding.methods import tighten

@@ -14,7 +14,7 @@ from milpverify.reasons import Reason
 from milpverify.regions import Region
 from milpverify.search.branching import Start, TreeNode, step_branch
 from milpverify.search.frontier import Frontier, Split, Step, Undecided
-from milpverify.search.halving import Boxes, halve, has_few_inputs
+from milpverify.search.halving import Boxes, halve_boxes, has_few_inputs
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.schedule import root_methods
 
@@ -65,7 +65,7 @@ class Search:
         try:
             with np.errstate(all="ignore"):
                 if isinstance(cell, Boxes):
-                    return Split(halve(root, incumbent, self.region(), cell))
+                    return halve_boxes(root, incumbent, self.region(), cell)
                 node = cell.resumed() if isinstance(cell, TreeNode) else TreeNode.first(root, cell)
                 step = step_branch(root, incumbent, self.region(), node)
         except FloatingPointError:

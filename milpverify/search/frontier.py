@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from milpverify import clock, tuning
-from milpverify.bounding.evidence import Evidence
+from milpverify.bounding.methods import Evidence
 from milpverify.reasons import Reason
 
 Item = TypeVar("Item")

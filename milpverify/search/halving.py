@@ -6,16 +6,15 @@ import numpy as np
 
 from milpverify import tuning
 from milpverify.arrays import Floats
-from milpverify.bounding.evidence import Evidence
+from milpverify.bounding.boxes import bound_tile
 from milpverify.bounding.lanes import LANES
+from milpverify.bounding.methods import Evidence
 from milpverify.bounding.relaxation import Bounds
 from milpverify.bounding.root import Root
-from milpverify.bounding.tuning import FEW_NEURONS
 from milpverify.problem import Effort
 from milpverify.regions import Region
 from milpverify.search.batches import BoxBatch
-from milpverify.search.boxes import bound_tile
-from milpverify.search.branching import FEW_NEURONS, Start
+from milpverify.search.branching import Start
 from milpverify.search.frontier import Closed, Split, Step
 from milpverify.search.incumbent import Incumbent
 
@@ -31,22 +30,16 @@ def has_few_inputs(region: Region) -> bool:
     return region.is_box and int((region.high > region.low).sum()) <= tuning.HALVED_INPUTS
 
 
-def halve(root: Root, incumbent: Incumbent, region: Region, boxes: Boxes) -> list[Boxes | Start]:
-    """The cells that `halve_boxes` leaves."""
-    step = halve_boxes(root, incumbent, region, boxes)
-    return list(step.cells) if isinstance(step, Split) else []
-
-
 def halve_boxes(root: Root, incumbent: Incumbent, region: Region, boxes: Boxes) -> Step[Boxes | Start]:
     """Bound a tile of boxes, and halve those that stay open. One that is out of patience becomes a cell."""
-    inputs, (low, high) = root.margins.inputs, root.frame.box(region)
+    inputs, (low, high) = root.circuit.inputs, root.frame.box(region)
     np.maximum(boxes.low[:, :inputs], low, out=boxes.low[:, :inputs])
     np.minimum(boxes.high[:, :inputs], high, out=boxes.high[:, :inputs])
     found = bound_tile(root.view, root.edges, Bounds(boxes.low, boxes.high), boxes.wanted)
     wanted = ~(found.margin > 0) & ~(boxes.low > boxes.high).any(axis=1, keepdims=True)
     alive = np.flatnonzero(wanted.any(axis=1))
     if not len(alive):
-        return Closed(Evidence("crown"))
+        return Closed(Evidence("alpha_crown"))
 
     points = root.frame.point(found.point[alive])
     margins = np.maximum.reduceat(root.circuit.forward(points), root.edges[:-1], axis=1)
@@ -54,7 +47,7 @@ def halve_boxes(root: Root, incumbent: Incumbent, region: Region, boxes: Boxes) 
     incumbent.consider(points[box], incumbent.problem.goal[disjunct], margins[box, disjunct])
 
     low, high, wanted = found.rest.low[alive], found.rest.high[alive], wanted[alive]
-    nearly_linear = root.relaxation.unstable(low, high).sum(axis=1) <= FEW_NEURONS
+    nearly_linear = root.view.kinds.unstable(low, high).sum(axis=1) <= tuning.FEW_NEURONS
     idle = boxes.idle[alive] + np.where(nearly_linear, 1, tuning.CROWDED_BOX_SHARE)
     patient = idle <= tuning.BOX_PATIENCE
     stuck = np.argwhere(wanted & ~patient[:, None]).tolist()

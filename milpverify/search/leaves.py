@@ -4,7 +4,7 @@ from math import inf
 
 import numpy as np
 
-from milpverify.allowances import ROW_ROUNDING
+from milpverify.allowances import CLEAR_MARGIN, ROW_ROUNDING
 from milpverify.arrays import Floats
 from milpverify.attacks.distance import least_distance
 from milpverify.bounding.methods import Cell, Evidence, Tightened
@@ -50,7 +50,6 @@ def linear_program(cell: Cell, deadline: float) -> Tightened | Evidence:
 
 def integer_program(cell: Cell, deadline: float) -> Tightened | Evidence:
     """The cell with a binary for each unstable ReLU. As in `milp`, only a clearly positive margin counts."""
-    from milpverify.search.milp import CLEAR_MARGIN
     from milpverify.solvers.highs import solve
 
     solution = solve(encode_cell(cell, binaries=True), deadline, target=-CLEAR_MARGIN, cutoff=CLEAR_MARGIN)

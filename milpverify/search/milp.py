@@ -10,8 +10,7 @@ from math import ceil, inf
 import numpy as np
 
 from milpverify import tuning
-from milpverify.allowances import BOUND_ERROR
-from milpverify.allowances import CLEAR_MARGIN as CLEAR_MARGIN
+from milpverify.allowances import BOUND_ERROR, CLEAR_MARGIN
 from milpverify.attacks.incumbent import BestWitness
 from milpverify.encodings.query import BoundedQuery, Encoding, bound_query, costing_at_most, is_empty
 from milpverify.problem import Effort, Outcome, Problem, Settings

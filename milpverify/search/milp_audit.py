@@ -9,7 +9,7 @@ import numpy as np
 from milpverify import tuning
 from milpverify.arrays import Floats
 from milpverify.attacks.incumbent import BestWitness
-from milpverify.bounding.evidence import Evidence
+from milpverify.bounding.methods import Evidence
 from milpverify.encodings.query import BoundedQuery, Encoding
 from milpverify.problem import Accept, Effort, Outcome, Settings
 from milpverify.reasons import Reason

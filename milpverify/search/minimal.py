@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 
 from milpverify import clock, tuning
+from milpverify.bounding.root import out_of_reach
 from milpverify.problem import Outcome, Problem, Settings
 from milpverify.reasons import Reason
 from milpverify.regions import Cost

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import inf
 
-from milpverify.bounding import tuning
+from milpverify import tuning
 from milpverify.bounding.branch import Branch
 from milpverify.bounding.conditioning import beta_crown, conditioning
 from milpverify.bounding.cutting import add_facets

@@ -7,8 +7,10 @@ from functools import cache
 import numpy as np
 
 from milpverify import clock, tuning
-from milpverify.bounding.cells import Cell
-from milpverify.bounding.conditioning import condition
+from milpverify.bounding.balls import NO_BALLS
+from milpverify.bounding.boxes import bound_tile
+from milpverify.bounding.branch import Branch
+from milpverify.bounding.conditioning import beta_crown
 from milpverify.bounding.cutting import add_facets
 from milpverify.bounding.propagate import METHODS
 from milpverify.bounding.relaxation import Bounds, relax

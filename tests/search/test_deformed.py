@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from milpverify import clock, tuning
+from milpverify.bounding.boxes import BoxBounder
 from milpverify.contours.deformations import DEFORMATION_COSTS, Deformation, Deformed, identity
 from milpverify.contours.layout import to_flat
 from milpverify.errors import InputError
@@ -18,7 +19,6 @@ from milpverify.network.heads import predicted_class, targeted, untargeted
 from milpverify.problem import Settings
 from milpverify.properties import Conjunction
 from milpverify.reasons import Reason
-from milpverify.search.boxes import BoxBounder
 from milpverify.search.deformed import class_intervals, curve, decide_deformed, minimize_deformed, trace
 from milpverify.search.deformed.walk import walk
 from milpverify.witness.replay import run

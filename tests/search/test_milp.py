@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from milpverify import clock, tuning
-from milpverify.bounding.propagate import Bounds
+from milpverify.bounding.relaxation import Bounds
 from milpverify.encodings import query
 from milpverify.formats.onnx import load_network
 from milpverify.formats.vnnlib import read_property

@@ -12,8 +12,9 @@ from math import copysign, radians, tan
 import numpy as np
 
 from milpverify import tuning
+from milpverify.allowances import DEFORMATION_ROUNDING
 from milpverify.arrays import Floats, Ints
-from milpverify.contours.deformations import ROUNDING, Deformed
+from milpverify.contours.deformations import Deformed
 from milpverify.contours.lifting import Lift
 from milpverify.network.circuit import Circuit
 from milpverify.search.deformed.walk import PiecewiseOutputs, walk
@@ -69,7 +70,7 @@ def legs(circuit: Circuit, region: Deformed, start: float, stop: float) -> Itera
             unit, features = np.array([1.0, 0, 0]), np.array([[here], [copysign(span, rest)], [0]])
             last, step = 1.0, partial(np.multiply, copysign(span, rest))
         inputs = features @ lift.basis.T + unit[:, None] * lift.origin
-        error = ROUNDING * (float(np.abs(inputs).max()) + region.size)
+        error = DEFORMATION_ROUNDING * (float(np.abs(inputs).max()) + region.size)
         pieces = walk(circuit, inputs, unit, error, last, switches)
         if pieces.knots[-1] < last * STALLED:
             switches *= 4

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from milpverify import tuning
+from milpverify.allowances import DEFORMATION_ROUNDING
 from milpverify.arrays import Bools, Floats
-from milpverify.contours.deformations import ROUNDING, identity
+from milpverify.contours.deformations import identity
 from milpverify.contours.intervals import Interval
 from milpverify.contours.lifting import Lift
 from milpverify.errors import InputError
@@ -40,9 +41,9 @@ class Lifted:
 
     def enclose(self, cells: Interval) -> LiftedBoxes:
         region, features = self.region, self.lift.features(cells)
-        spanned = (features @ self.lift.basis.T + self.lift.origin).widened(ROUNDING)
+        spanned = (features @ self.lift.basis.T + self.lift.origin).widened(DEFORMATION_ROUNDING)
         if self.loose:
-            slack = region.jitter + ROUNDING * region.size
+            slack = region.jitter + DEFORMATION_ROUNDING * region.size
             rest = self.lift.residual(features) + Interval(-np.asarray(slack), np.asarray(slack))
             low = np.maximum(rest.low, region.low - spanned.high)
             high = np.maximum(low, np.minimum(rest.high, region.high - spanned.low))
@@ -108,7 +109,7 @@ class Lifted:
         goal = tuple(part for k, part in enumerate(self.goal) if wanted is None or wanted[k])
         if not crossed.any():
             return goal
-        limits = offset[crossed] - ROUNDING * region.size
+        limits = offset[crossed] - DEFORMATION_ROUNDING * region.size
         outputs = np.zeros((len(limits), self.circuit.outputs))
         valid = Conjunction(outputs, limits, np.zeros(len(limits), bool), rows[crossed].toarray())
         return tuple(Conjunction.all_of(part, valid) for part in goal)

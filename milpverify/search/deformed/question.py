@@ -4,8 +4,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from milpverify.allowances import DEFORMATION_ROUNDING
 from milpverify.arrays import Bools, Floats
-from milpverify.contours.deformations import ROUNDING, Deformed
+from milpverify.contours.deformations import Deformed
 from milpverify.network.heads import lower_goal
 from milpverify.network.model import Network
 from milpverify.properties import Goal, StackedGoal
@@ -32,7 +33,7 @@ class DeformedQuestion:
         region = self.region
         contour = region.at(parameters)
         x = np.clip(contour + np.clip(jitter, -region.jitter, region.jitter), region.low, region.high)
-        return x, (np.abs(x - contour) <= region.jitter + ROUNDING * np.abs(x)).all(axis=-1)
+        return x, (np.abs(x - contour) <= region.jitter + DEFORMATION_ROUNDING * np.abs(x)).all(axis=-1)
 
     def replay(self, parameters: Floats, jitter: float | Floats = 0.0) -> Floats | None:
         """The witness that these parameters give, if they give one."""

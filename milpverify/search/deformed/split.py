@@ -13,13 +13,13 @@ import numpy as np
 from milpverify import tuning
 from milpverify.arrays import Floats
 from milpverify.attacks.incumbent import BestWitness
-from milpverify.bounding.evidence import Evidence
+from milpverify.bounding.boxes import BoxBounder
+from milpverify.bounding.methods import Evidence
 from milpverify.contours.deformations import Deformed
 from milpverify.contours.intervals import Interval
 from milpverify.problem import Effort, Outcome, Problem, is_closed
 from milpverify.reasons import Reason
 from milpverify.regions import Region
-from milpverify.search.boxes import BoxBounder
 from milpverify.search.deformed.cells import CellFrontier, Cells
 from milpverify.search.deformed.costs import Objective
 from milpverify.search.deformed.lifted import Lifted

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from milpverify.allowances import DEFORMATION_ROUNDING
 from milpverify.arrays import Floats
 from milpverify.attacks.incumbent import BestWitness
-from milpverify.contours.deformations import ROUNDING, identity
+from milpverify.contours.deformations import identity
 from milpverify.contours.lifting import Lift
 from milpverify.problem import Effort, Outcome, Settings
 from milpverify.reasons import Reason
@@ -41,8 +42,8 @@ def suspects(question: DeformedQuestion, leg: Leg) -> Iterator[Suspect]:
     """
     goal, rows, (knots, outputs, error) = question.stacked, question.stacked.rows, leg.pieces
     margins = outputs @ rows.outputs.T + leg.unit[:, None] * rows.offset
-    error = np.abs(rows.outputs) @ (error + ROUNDING * np.abs(outputs).max(axis=(0, 1)))
-    error += ROUNDING * np.abs(rows.offset)
+    error = np.abs(rows.outputs) @ (error + DEFORMATION_ROUNDING * np.abs(outputs).max(axis=(0, 1)))
+    error += DEFORMATION_ROUNDING * np.abs(rows.offset)
     if rows.inputs is not None:
         margins += leg.inputs @ rows.inputs.T
         error += np.abs(rows.inputs).sum(axis=1) * leg.input_error
@@ -150,7 +151,7 @@ class CurveSearch:
         origin, way = region.at(region.nearest), copysign(1, end) * lift.basis[:, 0]
         room = np.where(way > 0, region.high, region.low) - origin
         inside = max(0.0, float(np.min(room[way != 0] / way[way != 0], initial=inf)))
-        far = min(inside * (1 + ROUNDING), region.far(self.name))
+        far = min(inside * (1 + DEFORMATION_ROUNDING), region.far(self.name))
         yield from legs(circuit, region, self.nearest, self.nearest + copysign(far, end))
         if far < inside:
             distance, met = last_change(circuit, self.question.stacked, origin, way, self.settings)
