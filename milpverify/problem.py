@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from math import inf
 from typing import Self, TypeAlias
 
@@ -10,7 +11,7 @@ import numpy as np
 from milpverify import clock
 from milpverify.arrays import Floats
 from milpverify.network.circuit import Circuit
-from milpverify.properties import Goal
+from milpverify.properties import Goal, StackedGoal
 from milpverify.reasons import Reason
 from milpverify.regions import Cost, Region
 
@@ -61,6 +62,10 @@ class Problem:
             return x if any(conjunction.met(x, y) for conjunction in goal) else None
 
         return cls(circuit, region, goal, accept, epsilon)
+
+    @cached_property
+    def stacked(self) -> StackedGoal:
+        return StackedGoal.of(self.goal, self.circuit.outputs)
 
     def price(self, cost: Cost) -> Price:
         return lambda witness, _: float(cost.of(self.region, witness))

@@ -16,7 +16,7 @@ from milpverify.contours.deformations import DEFORMATION_COSTS, identity
 from milpverify.network import heads
 from milpverify.network.model import Label, Network
 from milpverify.problem import Outcome, Settings
-from milpverify.properties import Goal
+from milpverify.properties import Goal, StackedGoal
 from milpverify.reasons import Reason
 from milpverify.regions import COSTS
 from milpverify.results import Attack, Certificate
@@ -124,7 +124,8 @@ def _deformed_box(query: Query, x: Floats, cost: float) -> tuple[Floats, Floats]
 def _notes(query: Query, sample: Sample, witness: Floats, becomes: Label | None) -> str | None:
     """What a user must know about a witness before relying on it."""
     network, label = query.network, label_index(query, sample)
-    tied = is_tie(network.circuit, heads.lower_goal(network, query.goal(label)), network.epsilon, witness)
+    goal = StackedGoal.of(heads.lower_goal(network, query.goal(label)), network.outputs)
+    tied = is_tie(network.circuit, goal, network.epsilon, witness)
     if label is not None:  # A head can round two different scores to the same output.
         winner = heads.class_index(network, becomes)
         tied |= winner == label if query.target is None else winner != query.target

@@ -88,4 +88,4 @@ class Deepening:
         return float(self.cost.of(self.problem.region, x)) if self.cost else 0.0
 
     def _depths(self, x: Floats) -> Floats:
-        return depths(self.problem.goal, x, self.problem.circuit.forward(x))
+        return depths(self.problem.stacked, x, self.problem.circuit.forward(x))

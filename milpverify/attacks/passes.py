@@ -31,11 +31,13 @@ class Passes:
         self.floor = np.concatenate([np.full(self.inputs, -np.inf), circuit.floor]).astype(dtype)[:, None]
         self.work = circuit.weights.nnz + 8 * circuit.size
         self._layers = []
-        for neurons, reads, weights, activation in circuit.layers:
-            writes = slice(self.inputs + neurons.start, self.inputs + neurons.stop)
-            matrix = weights.astype(dtype, copy=False)
-            bias = circuit.bias[neurons, None].astype(dtype)
-            self._layers.append(_Layer(writes, reads, matrix, matrix.T, bias, activation))
+        for layer in circuit.layers:
+            writes = slice(self.inputs + layer.neurons.start, self.inputs + layer.neurons.stop)
+            matrix, bias = (
+                layer.matrix.astype(dtype, copy=False),
+                circuit.bias[layer.neurons, None].astype(dtype),
+            )
+            self._layers.append(_Layer(writes, layer.reads, matrix, matrix.T, bias, layer.activation))
 
     def values(self, points: Floats) -> Floats:
         values = np.empty((self.size, points.shape[1]), self.dtype)

@@ -15,7 +15,6 @@ from milpverify.arrays import Bools, Floats, Ints
 from milpverify.attacks.incumbent import BestWitness
 from milpverify.attacks.passes import passes_of
 from milpverify.problem import Problem, Settings
-from milpverify.properties import StackedGoal
 from milpverify.regions import Cost, Norm, Region
 
 
@@ -66,7 +65,7 @@ class SearchSpace:
         self._read_goal()
 
     def _read_goal(self) -> None:
-        goal = StackedGoal.of(self.problem.goal, self.problem.circuit.outputs)
+        goal = self.problem.stacked
         outputs, offset, inputs = goal.rows.outputs, goal.rows.offset, goal.rows.inputs
         # The rows of each conjunction, where a short one repeats its last row.
         starts, stops = goal.edges[:-1, None], goal.edges[1:, None]

@@ -12,7 +12,7 @@ from milpverify.arrays import Bools, Floats, Ints
 from milpverify.bounding import sweeps
 from milpverify.bounding.ascent import Rates, Span
 from milpverify.bounding.balls import NO_BALLS
-from milpverify.bounding.lanes import LANES
+from milpverify.bounding.lanes import LANES, aligned
 from milpverify.bounding.propagate import near_corner
 from milpverify.bounding.relaxation import Bounds, Relaxation, relax
 from milpverify.bounding.workspace import workspace
@@ -38,7 +38,7 @@ def bound_tile(view: Relaxation, edges: Ints, bounds: Bounds, wanted: Bools) -> 
     lanes = np.arange(LANES).clip(max=count - 1)
     work, batch = workspace(size), view.batch(Bounds(bounds.low[lanes], bounds.high[lanes]))
     ascent, layers = sweeps.Ascent(view.fast, 0, Rates(**tuning.BOX_RATES)), Span(0, len(program.layers) - 1)
-    sensitivity, ends = np.zeros((inputs, LANES)), np.empty(LANES, int)
+    sensitivity, ends = aligned(1, inputs, np.float64)[0], np.empty(LANES, int)
     sweeps.propagate(program, work, NO_BALLS, ascent, layers, np.zeros(size, bool), ends, sensitivity)
     low, high = batch.low[:size, :count].T.copy(), batch.high[:size, :count].T.copy()
     width = high[:, :inputs] - low[:, :inputs]
@@ -62,9 +62,9 @@ def bound_tile(view: Relaxation, edges: Ints, bounds: Bounds, wanted: Bools) -> 
         np.copyto(point, batch.value[:inputs, :count].T, where=(margin[:, index] < lowest)[:, None])
         lowest = np.fmin(lowest, margin[:, index])
     low[:, :inputs], high[:, :inputs] = hull
-    left = np.nan_to_num((hull.high - hull.low).clip(0) / width)
+    left = np.fmax((hull.high - hull.low) / width, 0)
     influence = left * (_shares(on_neurons) + tuning.BOX_MARGIN_WEIGHT * _shares(on_margins))
-    return BoxBounds(margin, np.nan_to_num(influence), point, Bounds(low, high))
+    return BoxBounds(margin, np.fmax(influence, 0), point, Bounds(low, high))
 
 
 def _shares(scores: Floats) -> Floats:

@@ -42,12 +42,14 @@ class Optimum(NamedTuple):
 class Branch(Cell):
     """A cell of one conjunction, whose margins have the upper bound 0.
 
-    `flat` is the view with its stable neurons substituted, once facets have needed it.
+    `allowance` is for the rounding of each row, as of the last interval arithmetic. `flat` is the view with
+    its stable neurons substituted, once facets have needed it.
     """
 
     base: Base
     warm: WarmStart
     optimum: Optimum | None = None
+    allowance: Floats | None = None
     flat: Relaxation | None = None
 
     @classmethod
@@ -129,4 +131,4 @@ class Branch(Cell):
         if self.optimum:
             self.optimum = Optimum(*(np.where(source >= 0, known[source], 0) for known in self.optimum))
         self.warm = self.warm.moved(old, self.bounds, view.inputs, source, place)
-        self.view, self.flat, self.bounds = view, None, view.carry(self.base.bounds)
+        self.view, self.bounds, self.allowance, self.flat = view, view.carry(self.base.bounds), None, None

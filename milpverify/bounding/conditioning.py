@@ -65,7 +65,7 @@ def _begin(branch: Branch) -> bool:
 def _narrow(branch: Branch) -> bool:
     """Apply interval arithmetic. False if the branch is empty."""
     was_unstable = branch.unstable
-    branch.bounds = branch.view.intervals(branch.bounds)
+    branch.bounds, branch.allowance = branch.view.intervals_and_allowance(branch.bounds)
     decided = np.flatnonzero(was_unstable & ~branch.unstable)
     branch.warm.multipliers.neurons[:, decided - branch.view.inputs] = 0
     return not branch.is_empty
@@ -108,8 +108,8 @@ def _choose_targets(branch: Branch, influence: Floats) -> tuple[int, Floats]:
 def _sweep(branch: Branch, steps: int, weights: Floats) -> bool:
     """Bound each target once. False if the branch is empty."""
     view, warm = branch.view, branch.warm
-    work = workspace(view.size, len(warm.facets.bias))
-    batch, influence = view.batch(branch.bounds), np.zeros((view.size, LANES))
+    batch = view.batch(branch.bounds, branch.allowance, len(warm.facets.bias))
+    work, influence = workspace(view.size), np.zeros((view.size, LANES))
     in_batches = np.zeros((-(-len(warm.targets) // LANES), LANES))
     in_batches.flat[: len(weights)] = weights
     targets = sweeps.Targets(warm.targets // 2, warm.targets % 2 == 1, in_batches)
@@ -143,5 +143,5 @@ def _note_progress(branch: Branch, before: Bounds) -> None:
         branch.warm.progress.copy(),
         tuning.PROGRESS_MEMORY,
     )
-    progress[ends] = memory * progress[ends] + (1 - memory) * np.nan_to_num(moved)
+    progress[ends] = memory * progress[ends] + (1 - memory) * np.fmax(moved, 0)
     branch.warm = branch.warm._replace(progress=progress)

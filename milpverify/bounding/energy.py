@@ -39,7 +39,7 @@ def energy_cuts(circuit: Circuit, region: Region, bounds: Bounds, references: Fl
     if not all(starts[k] <= layer.reads.start < layer.reads.stop for k, layer in enumerate(layers)):
         return None
     rounding = allowances.bound_rounding(inputs + circuit.size)
-    gains = circuit.spectral_norms[:-1] * (1 + rounding)
+    gains = [layer.spectral_norm * (1 + rounding) for layer in layers]
     shares = np.repeat(np.cumprod(gains) ** -2.0, np.diff(circuit.starts[:-1]))
     low, high = (side[inputs : inputs + hidden] for side in bounds)
     is_finite = np.isfinite(shares).all() and np.isfinite(high - low).all()

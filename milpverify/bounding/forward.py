@@ -95,7 +95,7 @@ def forward_bounds(circuit: Circuit, frame: Frame, region: Region) -> Bounds:
             centre = step @ centre + bias
             below = np.nan_to_num(np.fmax(below, centre - lengths * radius - drift), nan=-inf, neginf=-inf)
             above = np.nan_to_num(np.fmin(above, centre + lengths * radius + drift), nan=inf, posinf=inf)
-            gain = np.linalg.norm(step, 2) if kept else circuit.spectral_norms[k]
+            gain = np.linalg.norm(step, 2) if kept else layer.spectral_norm
             radius = radius * gain * (1 + rounding) + drift.sum()
             lows.append(below[kept:])
             highs.append(above[kept:])

@@ -2,15 +2,15 @@
 
 import math
 
+from milpverify.arrays import Floats
 from milpverify.bounding import neurons
 from milpverify.bounding.lanes import load, spread, store, where
 from milpverify.bounding.program import Program
-from milpverify.bounding.workspace import Batch
 from milpverify.jit import inner
 
 
 @inner
-def narrow(program: Program, batch: Batch, layer: int) -> None:
+def narrow(program: Program, lows: Floats, highs: Floats, allowances: Floats, layer: int) -> None:
     """Intersect a layer's bounds with what the bounds of earlier layers imply.
 
         low  >=  bias + the sum over sources of  min(weight * value(low), weight * value(high))
@@ -18,11 +18,11 @@ def narrow(program: Program, batch: Batch, layer: int) -> None:
     and likewise for high. Each end gives way by an allowance for its own terms only, so that an exact zero
     stays exact.
     """
-    matrix, kinds, zero = program.forward, program.kinds, spread(batch.low, 0)
+    matrix, kinds, zero = program.forward, program.kinds, spread(lows, 0)
     for v in range(program.layers[layer], program.layers[layer + 1]):
         if layer == 0:
-            extent = max(abs(load(batch.low, v)), abs(load(batch.high, v)))
-            store(batch.allowance, v, extent * program.rounding)
+            extent = max(abs(load(lows, v)), abs(load(highs, v)))
+            store(allowances, v, extent * program.rounding)
             continue
         b, bias = program.block_of[v], program.bias[v]
         low = high = zero + bias
@@ -31,23 +31,23 @@ def narrow(program: Program, batch: Batch, layer: int) -> None:
             weight, source = matrix.weights[k, v - program.edges[b]], matrix.columns[k]
             if weight == 0:
                 continue
-            one = weight * neurons.value(kinds[source], load(batch.low, source))
-            other = weight * neurons.value(kinds[source], load(batch.high, source))
+            one = weight * neurons.value(kinds[source], load(lows, source))
+            other = weight * neurons.value(kinds[source], load(highs, source))
             least, most = min(one, other), max(one, other)
             low += least
             high += most
             low_size += abs(least)
             high_size += abs(most)
-        store(batch.allowance, v, (low_size + high_size) * program.rounding + program.error[v])
+        store(allowances, v, (low_size + high_size) * program.rounding + program.error[v])
         low -= low_size * program.rounding + program.error[v]
         high += high_size * program.rounding + program.error[v]
         if program.rivals[v, 0] >= 0:
             # This neuron is max(a, b), which lies between the larger low and the larger high.
             least = most = zero - math.inf
             for source in (program.rivals[v, 0], program.rivals[v, 1]):
-                least = max(least, neurons.value(kinds[source], load(batch.low, source)))
-                most = max(most, neurons.value(kinds[source], load(batch.high, source)))
+                least = max(least, neurons.value(kinds[source], load(lows, source)))
+                most = max(most, neurons.value(kinds[source], load(highs, source)))
             low, high = max(low, least), min(high, most)
         # Written so, a NaN leaves the old bound in place.
-        store(batch.low, v, where(low > load(batch.low, v), low, load(batch.low, v)))
-        store(batch.high, v, where(high < load(batch.high, v), high, load(batch.high, v)))
+        store(lows, v, where(low > load(lows, v), low, load(lows, v)))
+        store(highs, v, where(high < load(highs, v), high, load(highs, v)))

@@ -1,7 +1,8 @@
 """A SIMD vector type for numba, so that a kernel written for one bound computes LANES of them.
 
 `load(array, i)` reads row i of a C-ordered (rows, LANES) array. Arithmetic, comparisons, `min`,
-`max`, `abs` and `where` then work lane by lane, and scalars are repeated across the lanes.
+`max`, `abs` and `where` then work lane by lane, and scalars are repeated across the lanes. A flat array
+has just one lane, so the same kernel also serves a single problem.
 """
 
 import math
@@ -25,16 +26,20 @@ Vector: TypeAlias = Any
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self, dtype: Any) -> None:
-        self.dtype = dtype
-        super().__init__(f"Vector({dtype}, {LANES})")
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+def _row_type(array: Any) -> _VectorType:
+    return _VectorType(array.dtype, LANES if array.ndim == 2 else 1)
 
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, vector: _VectorType) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, LANES))
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
 def aligned(planes: int, rows: int, dtype: type[np.floating[Any]]) -> Floats:
@@ -52,7 +57,7 @@ def _widen(context: Any, builder: Any, value: Any, kind: Any, vector: _VectorTyp
     if not isinstance(kind, _VectorType):
         scalar = context.cast(builder, value, kind, vector.dtype)
         first = builder.insert_element(target(ir.Undefined), scalar, ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), vector.lanes)(None))
     if kind == vector:
         return value
     return (builder.fpext if vector.dtype == types.float64 else builder.fptrunc)(value, target)
@@ -60,7 +65,7 @@ def _widen(context: Any, builder: Any, value: Any, kind: Any, vector: _VectorTyp
 
 def _row(context: Any, builder: Any, kind: Any, array: Any, index: Any, index_kind: Any) -> Any:
     data = context.make_array(kind)(context, builder, array).data
-    rows = builder.bitcast(data, context.get_value_type(_VectorType(kind.dtype)).as_pointer())
+    rows = builder.bitcast(data, context.get_value_type(_row_type(kind)).as_pointer())
     return builder.gep(rows, [context.cast(builder, index, index_kind, types.intp)])
 
 
@@ -70,13 +75,13 @@ def load(typing: Any, array: Any, index: Any) -> Any:
         row = _row(context, builder, array, values[0], values[1], index)
         return builder.load(row, align=4, typ=context.get_value_type(signature.return_type))
 
-    return _VectorType(array.dtype)(array, index), emit
+    return _row_type(array)(array, index), emit
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = _widen(context, builder, values[2], value, _VectorType(array.dtype))
+        vector = _widen(context, builder, values[2], value, _row_type(array))
         builder.store(vector, _row(context, builder, array, values[0], values[1], index), align=4)
 
     return types.none(array, index, value), emit
@@ -89,7 +94,7 @@ def spread(typing: Any, array: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _widen(context, builder, values[1], value, signature.return_type)
 
-    return _VectorType(array.dtype)(array, value), emit
+    return _row_type(array)(array, value), emit
 
 
 @lower_builtin(where, _VectorType, types.Any, types.Any)  # type: ignore[untyped-decorator]
@@ -104,7 +109,7 @@ type_callable(where)(lambda context: lambda mask, yes, no: yes if isinstance(yes
 @intrinsic  # type: ignore[untyped-decorator]
 def every(typing: Any, mask: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        bits = ir.IntType(LANES)
+        bits = ir.IntType(mask.lanes)
         return builder.icmp_signed("==", builder.bitcast(values[0], bits), bits(-1))
 
     return types.boolean(mask), emit
@@ -113,7 +118,7 @@ def every(typing: Any, mask: Any) -> Any:
 def _define(function: Any, arity: int, build: Callable[..., Any], gives_mask: bool = False) -> None:
     def result(*kinds: Any) -> Any:
         vector = next((kind for kind in kinds if isinstance(kind, _VectorType)), None)
-        return _VectorType(types.boolean) if vector and gives_mask else vector
+        return _VectorType(types.boolean, vector.lanes) if vector and gives_mask else vector
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = next(kind for kind in signature.args if isinstance(kind, _VectorType))
@@ -144,7 +149,7 @@ def _choice(symbol: str) -> Callable[..., Any]:
 
 def _llvm(name: str) -> Callable[..., Any]:
     def build(builder: Any, a: Any) -> Any:
-        symbol = f"llvm.{name}.v{LANES}{a.type.element.intrinsic_name}"
+        symbol = f"llvm.{name}.v{a.type.count}{a.type.element.intrinsic_name}"
         kind = ir.FunctionType(a.type, [a.type])
         return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), [a])
 

@@ -31,8 +31,7 @@ def back_substitute(
     ends, no_sensitivity = np.empty(LANES, int), np.empty((0, LANES))
     for layer in range(len(view.program.layers) - 1):
         if clock.now() > deadline:
-            sweeps.intervals(view.program, batch)
-            break
+            return view.intervals(view.first_lane(batch))
         sweeps.propagate(
             view.program, work, balls, ascent, Span(layer, layer + 1), wanted, ends, no_sensitivity
         )

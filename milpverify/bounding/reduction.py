@@ -37,9 +37,8 @@ def reduce(
     origin, index = np.flatnonzero(keep), np.where(keep, np.cumsum(keep) - 1, -1)
     first = int(keep[:inputs].sum())
 
-    sweeps.intervals(program, source.batch(bounds))  # This sets the allowances for the new rows' errors.
-    substituted = (~keep & ~zero).astype(float)
-    source.batch(Bounds(substituted, substituted)).multiplier[: source.size] = 0
+    substituted, (_, allowance) = (~keep & ~zero).astype(float), source.intervals_and_allowance(bounds)
+    source.batch(Bounds(substituted, substituted), allowance).multiplier[: source.size] = 0
     gates = program._replace(kinds=np.full(source.size, Kind.RELU, program.kinds.dtype))
     rows = Rows(np.zeros(len(origin) + 1, int), np.empty(entries, int), np.empty(entries))
     bias, error = np.zeros(len(origin)), np.zeros(len(origin))

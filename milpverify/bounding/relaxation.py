@@ -61,11 +61,15 @@ class Relaxation:
         entries = weights * ~self.kinds.zero(high)[columns], columns, starts[self.inputs :]
         return sparse.csr_array(entries, (self.size - self.inputs, self.size))
 
-    def batch(self, bounds: Bounds) -> Batch:
-        """This thread's exact batch, with these bounds in every lane, or with a row of them in each."""
-        batch = workspace(self.size).exact
+    def batch(self, bounds: Bounds, allowance: Floats | None = None, facets: int = 0) -> Batch:
+        """This thread's exact batch, with these bounds in every lane, or with a row of them in each.
+
+        Without an allowance, no bound is proved until a kernel has worked one out.
+        """
+        batch = workspace(self.size, facets).exact
         for lanes, ends in ((batch.low, bounds.low), (batch.high, bounds.high)):
             lanes[: self.size] = ends[:, None] if ends.ndim == 1 else ends.T
+        batch.allowance[: self.size] = inf if allowance is None else allowance[:, None]
         return batch
 
     def first_lane(self, batch: Batch) -> Bounds:
@@ -77,10 +81,13 @@ class Relaxation:
         return Bounds(np.concatenate([low, -rest], axis=-1), np.concatenate([high, rest], axis=-1))
 
     def intervals(self, bounds: Bounds) -> Bounds:
-        """The bounds, tightened by interval arithmetic."""
-        batch = self.batch(bounds)
-        sweeps.intervals(self.program, batch)
-        return self.first_lane(batch)
+        return self.intervals_and_allowance(bounds)[0]
+
+    def intervals_and_allowance(self, bounds: Bounds) -> tuple[Bounds, Floats]:
+        """Bounds tightened by interval arithmetic, and each row's allowance for rounding within them."""
+        bounds, allowance = bounds.copy(), np.empty(self.size)
+        sweeps.intervals(self.program, *bounds, allowance)
+        return bounds, allowance
 
     def carry(self, bounds: Bounds) -> Bounds:
         """Bounds on the source's variables, as bounds on these."""

@@ -67,9 +67,10 @@ def _solve(
 
 
 @inplace
-def intervals(program: Program, batch: Batch) -> None:
+def intervals(program: Program, low: Floats, high: Floats, allowance: Floats) -> None:
+    """Interval arithmetic on one box, in flat arrays."""
     for layer in range(len(program.layers) - 1):
-        narrow(program, batch, layer)
+        narrow(program, low, high, allowance, layer)
 
 
 @inplace
@@ -93,7 +94,7 @@ def propagate(
     batch.ball_weight[:] = 1
     batch.step_size[:] = 1
     for layer in range(layers.start, layers.stop):
-        narrow(program, batch, layer)
+        narrow(program, batch.low, batch.high, batch.allowance, layer)
         first, last = program.layers[layer], program.layers[layer + 1]
         ends[:] = 2 * first - 1
         _reset_multipliers(program, batch, first, last)

@@ -1,9 +1,8 @@
 """The flat form of a network, on which bounds, encodings and attacks all work."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +15,8 @@ from milpverify.properties import Goal, StackedGoal
 DENSE_SHARE, DENSE_ENTRIES = 0.03, 1 << 20
 
 
-class Layer(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Layer:
     """z[neurons] = matrix @ values[reads] + bias[neurons]. The matrix is dense or sparse.
 
     A linear layer has no `activation`.
@@ -30,6 +30,11 @@ class Layer(NamedTuple):
     @property
     def dense(self) -> Floats:
         return self.matrix if isinstance(self.matrix, np.ndarray) else np.asarray(self.matrix.toarray())
+
+    @cached_property
+    def spectral_norm(self) -> float:
+        """The most by which the matrix lengthens a vector."""
+        return float(np.linalg.norm(self.dense, 2)) if self.reads.stop else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +55,7 @@ class Circuit:
     kinds: Kinds
     starts: Ints
     rivals: Ints
+    _known_layers: list[Layer] = field(default_factory=list, init=False, repr=False)
 
     @property
     def size(self) -> int:
@@ -66,32 +72,28 @@ class Circuit:
 
     @cached_property
     def layers(self) -> list[Layer]:
-        layers = []
-        for start, stop in pairwise(self.starts.tolist()):
-            rows = self.weights[start:stop]
-            reads = slice(int(rows.indices.min()), int(rows.indices.max()) + 1) if rows.nnz else slice(0, 0)
-            matrix = rows[:, reads]
-            dense = matrix.nnz >= max(
-                DENSE_SHARE * np.prod(matrix.shape), (np.prod(matrix.shape) - DENSE_ENTRIES) / 3
-            )
-            [kind] = set(self.kinds.codes[start:stop].tolist())
-            matrix = matrix.toarray() if dense else matrix
-            layers.append(Layer(slice(start, stop), reads, matrix, activation_of(kind)))
-        return layers
+        rest = pairwise(self.starts[len(self._known_layers) :].tolist())
+        return [*self._known_layers, *(self._layer(start, stop) for start, stop in rest)]
 
-    @cached_property
-    def spectral_norms(self) -> Floats:
-        """The most by which each layer's weights lengthen a vector."""
-        return np.array([np.linalg.norm(layer.dense, 2) if layer.reads.stop else 0 for layer in self.layers])
+    def _layer(self, start: int, stop: int) -> Layer:
+        rows = self.weights[start:stop]
+        reads = slice(int(rows.indices.min()), int(rows.indices.max()) + 1) if rows.nnz else slice(0, 0)
+        matrix = rows[:, reads]
+        entries = matrix.shape[0] * matrix.shape[1]
+        is_dense = matrix.nnz >= max(DENSE_SHARE * entries, (entries - DENSE_ENTRIES) / 3)
+        [kind] = set(self.kinds.codes[start:stop].tolist())
+        return Layer(slice(start, stop), reads, matrix.toarray() if is_dense else matrix, activation_of(kind))
 
     def preactivations(self, points: Floats) -> Floats:
         """Every neuron's z in float64, for one point or for a row per point."""
         values = np.empty((self.inputs + self.size, *points.shape[:-1]))
         values[: self.inputs] = points.T
         z = np.empty((*points.shape[:-1], self.size))
-        for neurons, reads, matrix, activation in self.layers:
-            own = z[..., neurons] = (matrix @ values[reads]).T + self.bias[neurons]
-            values[self.inputs :][neurons] = (activation.value(own) if activation else own).T
+        for layer in self.layers:
+            own = z[..., layer.neurons] = (layer.matrix @ values[layer.reads]).T + self.bias[layer.neurons]
+            values[self.inputs :][layer.neurons] = (
+                layer.activation.value(own) if layer.activation else own
+            ).T
         return z
 
     def forward(self, points: Floats) -> Floats:
@@ -106,10 +108,12 @@ class Circuit:
             direct = sparse.csr_array(of_inputs)
             direct.resize(rows.shape)
             rows = rows + direct
-        weights = sparse.vstack([self.weights[:hidden], rows], format="csr")
-        weights.resize((hidden + count, self.inputs + hidden + count))
-        weights.sort_indices()
-        return Circuit(
+        rows.sort_indices()
+        old, kept = self.weights, self.weights.indptr[hidden]
+        entries = np.append(old.data[:kept], rows.data), np.append(old.indices[:kept], rows.indices)
+        shape = hidden + count, self.inputs + hidden + count
+        weights = sparse.csr_array((*entries, np.append(old.indptr[:hidden], kept + rows.indptr)), shape)
+        circuit = Circuit(
             self.inputs,
             weights,
             np.r_[self.bias[:hidden], of_outputs @ self.bias[hidden:] + offset],
@@ -117,6 +121,9 @@ class Circuit:
             np.r_[self.starts[:-1], hidden + count],
             np.vstack([self.rivals[:hidden], np.full((count, 2), -1)]),
         )
+        # The hidden layers are the same, and dear to cut out of the weights again.
+        circuit._known_layers.extend(vars(self).get("layers", [])[:-1])
+        return circuit
 
     def with_inputs(self, basis: Floats | Sparse, origin: Floats) -> "Circuit":
         """The circuit of p that equals this one at x = basis @ p + origin."""

@@ -59,7 +59,7 @@ def minimize_clearly(problem: Problem, cost: Cost, settings: Settings) -> Outcom
 
 
 def _is_tie(problem: Problem, witness: Floats) -> bool:
-    return is_tie(problem.circuit, problem.goal, problem.epsilon, witness)
+    return is_tie(problem.circuit, problem.stacked, problem.epsilon, witness)
 
 
 def deepened(

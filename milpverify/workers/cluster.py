@@ -129,7 +129,7 @@ class ClusterRunner:
     def _connected(self) -> Iterator[None]:
         try:
             yield
-        except (InputError, KeyboardInterrupt):
+        except (InputError, KeyboardInterrupt, GeneratorExit):  # The last is a Ctrl-C on the way in.
             raise
         except BaseException as error:  # dask reports a lost scheduler in many ways, cancellation among them
             self.close()

@@ -63,6 +63,6 @@ def test_an_unknown_kind_is_an_error_in_numpy_and_in_the_kernels():
     graph = Graph(1)
     graph.relu(0)
     view = relax(lower(graph))
-    batch = view.batch(view.unbounded(-np.ones(1), np.ones(1)))
+    low, high = view.unbounded(-np.ones(1), np.ones(1))
     with pytest.raises(ValueError, match="kind of neuron"):
-        sweeps.intervals(view.program._replace(kinds=7 * view.program.kinds), batch)
+        sweeps.intervals(view.program._replace(kinds=7 * view.program.kinds), low, high, np.zeros(view.size))

@@ -1,6 +1,7 @@
 """Every kind of bound and cut must hold at sampled points, on networks too large to enumerate."""
 
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from math import inf
 
@@ -16,7 +17,7 @@ from milpverify.bounding.facets import Neurons, tightest_facets
 from milpverify.bounding.forward import forward_bounds, is_deep
 from milpverify.bounding.frame import Frame
 from milpverify.bounding.methods import Evidence, tighten
-from milpverify.bounding.program import product
+from milpverify.bounding.program import Rows, product
 from milpverify.bounding.propagate import METHODS, neuron_bounds
 from milpverify.bounding.reduction import reduce
 from milpverify.bounding.relaxation import relax
@@ -355,3 +356,24 @@ def test_a_margin_that_is_exactly_zero_at_least_meets_no_strict_goal():
     graph.affine([0], np.ones((1, 1)), np.zeros(1))
     goal = (Conjunction(np.ones((1, 1)), np.zeros(1), np.ones(1, bool)),)
     assert decide(problem_of(lower(graph), Region.box(np.zeros(1), np.ones(1)), goal), Settings()).proved
+
+
+def test_a_workspace_that_grows_keeps_the_allowances():
+    """Each row is declared to be wrong by a lot, so no bound may get tighter."""
+    circuit, region, points = case("dense", "linf", 0)
+    root, _ = bounded_root(circuit, region, lowest_share(circuit, points, 0.003))
+
+    def after_facets(facets):
+        branch = TreeNode.first(root, Start(0, root.bounds)).branch
+        tighten(branch, [beta_crown], inf)
+        branch.view.program.error[branch.view.inputs :] = 1e3
+        # These facets say nothing, but there are more of them than the workspace has room for.
+        owners, nothing = np.full(facets, branch.unstable.argmax()), np.zeros(facets + 1, int)
+        rows, shares = Rows(nothing, nothing[:0], np.zeros(0)), np.zeros((1, facets), np.float32)
+        branch.warm = branch.warm.with_facets(branch.view.size, owners, rows, np.full(facets, 1e3), shares)
+        before = branch.bounds.copy()
+        tighten(branch, [conditioning], inf)
+        return np.array_equal(before, branch.bounds)
+
+    with ThreadPoolExecutor(1) as fresh_thread:
+        assert fresh_thread.submit(after_facets, 500).result()

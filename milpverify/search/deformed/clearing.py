@@ -30,7 +30,7 @@ def cleared(question: DeformedQuestion, objective: Objective, outcome: Outcome, 
     tried = np.clip(np.vstack([start, *(start + SHARES[:, None, None] * ways)]), *region.ends)
     with np.errstate(all="ignore"):
         x, valid = question.place(tried, jitter)
-        depth = depths(question.goal, x, question.circuit.forward(x)).max(axis=1)
+        depth = depths(question.stacked, x, question.circuit.forward(x)).max(axis=1)
     hopeful = np.flatnonzero(valid & (objective.of(tried, x) <= budget) & (depth > depth[0]))
     for k in hopeful[np.argsort(-depth[hopeful])]:
         witness = question.replay(tried[k], jitter)
