@@ -12,9 +12,10 @@ from milpverify.workers.job import Job, Result, Task
 
 
 class SearchJob(Job[Task, Result]):
-    """A job that runs the search, whose kernels are loaded before the first task's clock starts."""
+    """A job that runs the search, whose code is loaded before the first task's clock starts."""
 
     def prepare(self) -> None:
+        import milpverify.search.clearing  # noqa: F401
         from milpverify.search.solve import warm_up
 
         warm_up()

@@ -46,10 +46,11 @@ def minimize_clearly(problem: Problem, cost: Cost, settings: Settings) -> Outcom
         budget = max(upper, min(budget, outcome.lower / (1 - WITHIN_GAP * gap)))
     witness = deepened(problem, cost, witness, budget, settings)
     if _is_tie(problem, witness):
-        # So close to the sample, the gap is finer than the model's type. A few roundings count as closed too.
-        rounding = WITHIN_GAP * WITNESS_ROUNDINGS * problem.rounding_cost(cost, witness)
-        budget = max(budget, (outcome.lower if closed else upper) + rounding)
-        witness = deepened(problem, cost, witness, budget, settings)
+        if not closed or upper - outcome.lower > gap * upper:
+            # The bracket is wider than the gap in any case, so a few more roundings give up nothing.
+            rounding = WITHIN_GAP * WITNESS_ROUNDINGS * problem.rounding_cost(cost, witness)
+            budget = max(budget, (outcome.lower if closed else upper) + rounding)
+            witness = deepened(problem, cost, witness, budget, settings)
         witness = _past_tie(problem, cost, witness, budget, settings, began)
     upper = float(cost.of(problem.region, witness))
     cleared = replace(outcome, witness=witness, upper=upper)
