@@ -4,7 +4,6 @@ from collections.abc import Generator, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 from itertools import chain, islice
-from math import inf
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, overload
@@ -79,7 +78,7 @@ def decide_cases(network: Network, cases: Iterable[Case], settings: Settings) ->
         for case in first[1:]:
             problem = make_problem(network, Region.box(case.low, case.high), case.goal)
             if (witness := find_violation(problem, settings.deadline)) is not None:
-                return Outcome(witness=deepened(problem, None, witness, inf, settings))
+                return Outcome(witness=deepened(problem, witness, settings))
     effort, verdict = Effort(), Outcome(proved=True)
     for case in chain(first, cases):
         if settings.remaining <= 0:

@@ -28,7 +28,7 @@ def decide_clearly(problem: Problem, settings: Settings) -> Outcome:
     began, outcome = clock.now(), decide(problem, settings)
     if outcome.witness is None:
         return outcome
-    witness = deepened(problem, None, outcome.witness, inf, settings)
+    witness = deepened(problem, outcome.witness, settings)
     return replace(outcome, witness=_past_tie(problem, None, witness, inf, settings, began))
 
 
@@ -44,14 +44,18 @@ def minimize_clearly(problem: Problem, cost: Cost, settings: Settings) -> Outcom
     budget = upper / (1 - (1 - SEARCH_SHARE) * gap) if upper > paid else upper
     if closed:
         budget = max(upper, min(budget, outcome.lower / (1 - WITHIN_GAP * gap)))
-    witness = deepened(problem, cost, witness, budget, settings)
+    deepening = _deepen(Deepening(problem, cost, witness, budget), settings)
+    witness = deepening.witness
     if _is_tie(problem, witness):
         if not closed or upper - outcome.lower > gap * upper:
             # The bracket is wider than the gap in any case, so a few more roundings give up nothing.
             rounding = WITHIN_GAP * WITNESS_ROUNDINGS * problem.rounding_cost(cost, witness)
             budget = max(budget, (outcome.lower if closed else upper) + rounding)
-            witness = deepened(problem, cost, witness, budget, settings)
-        witness = _past_tie(problem, cost, witness, budget, settings, began)
+            deepening = _deepen(Deepening(problem, cost, witness, budget), settings)
+            witness = deepening.witness
+        # A witness that gained all that the budget promised was not held back, so no search would do better.
+        if not (deepening.is_done and deepening.wanted > 0):
+            witness = _past_tie(problem, cost, witness, budget, settings, began)
     upper = float(cost.of(problem.region, witness))
     cleared = replace(outcome, witness=witness, upper=upper)
     if not closed:
@@ -63,12 +67,15 @@ def _is_tie(problem: Problem, witness: Floats) -> bool:
     return is_tie(problem.circuit, problem.stacked, problem.epsilon, witness)
 
 
-def deepened(
-    problem: Problem, cost: Cost | None, witness: Floats, budget: float, settings: Settings
-) -> Floats:
+def deepened(problem: Problem, witness: Floats, settings: Settings) -> Floats:
+    """The witness, moved further into its goal within the region. A sample that is a clear one stays."""
     if np.array_equal(witness, problem.region.centre) and not _is_tie(problem, witness):
         return witness
-    deepening = Deepening(problem, cost, witness, budget)
+    return _deepen(Deepening(problem, None, witness, inf), settings).witness
+
+
+def _deepen(deepening: Deepening, settings: Settings) -> Deepening:
+    problem, witness = deepening.problem, deepening.witness
     if deepening.wanted == inf:
         scores = problem.circuit.forward(witness)
         deepening.wanted = COMFORTABLE * noise(problem.circuit, problem.epsilon, witness, scores)
@@ -76,7 +83,7 @@ def deepened(
         deepening.lengthen()
     if not deepening.is_done and settings.method not in ATTACKS:  # A classic attack is never polished.
         deepening.solve(max(settings.deadline, clock.now() + OVERTIME))
-    return deepening.witness
+    return deepening
 
 
 def _past_tie(
