@@ -38,7 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with TemporaryDirectory() as folder, contextlib.chdir(folder):
         _write_inputs()
-        _process("certify small.onnx 1.csv --linf 0.01 --rotate 0:1")  # compiles the kernels, if need be
+        for region in ("--linf 0.01", "--rotate 0:15"):  # Each compiles its kernels, if need be.
+            _process(f"certify small.onnx 1.csv {region}")
         rows = [_timed(*job) for job in _jobs()]
         rows += _parallel("attack small.onnx 1000.csv --minimize l1 --rows 0:200", "200 rows")
     Journal(args.out, "commands").save(pd.DataFrame(rows), {})

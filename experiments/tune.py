@@ -81,7 +81,8 @@ def _trial(
     from milpverify.network.heads import predicted_class, untargeted
     from milpverify.problem import Settings
     from milpverify.regions import COSTS, Region
-    from milpverify.search.solve import minimize, warm_up
+    from milpverify.search.solve import minimize
+    from milpverify.search.warm_up import warm_up
     from milpverify.witness.replay import make_problem, run
 
     warm_up()

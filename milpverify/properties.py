@@ -1,12 +1,16 @@
 """What counts as a violation: a disjunction of conjunctions of linear conditions."""
 
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from milpverify.arrays import Bools, Floats, Ints
+
+GOALS_KEPT = 16
+"""The rows of a data set share one goal for each class, so what is made of the latest goals is kept."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +80,14 @@ class StackedGoal:
     rows: Conjunction
     edges: Ints
 
-    @classmethod
-    def of(cls, goal: Goal, outputs: int) -> Self:
+    @staticmethod
+    @lru_cache(maxsize=GOALS_KEPT)
+    def of(goal: Goal, outputs: int) -> "StackedGoal":
         always = Conjunction(np.zeros((1, outputs)), np.array([-1.0]), np.zeros(1, bool))
         empty = Conjunction(np.zeros((0, outputs)), np.zeros(0), np.zeros(0, bool))
         parts = [part if len(part.offset) else always for part in goal]
-        return cls(Conjunction.all_of(empty, *parts), np.cumsum([0, *(len(part.offset) for part in parts)]))
+        edges = np.cumsum([0, *(len(part.offset) for part in parts)])
+        return StackedGoal(Conjunction.all_of(empty, *parts), edges)
 
     def largest(self, by_row: NDArray[Any]) -> NDArray[Any]:
         """For each conjunction, the largest of its rows' values along the last axis. For flags, any."""

@@ -5,4 +5,4 @@ from milpverify.workers import pool
 
 def start_worker() -> None:
     """Have a worker import the search. Call this before any heavy import, so that the two overlap."""
-    pool.start_early("milpverify.search.clearing", "milpverify.witness.replay")
+    pool.start_early("milpverify.search.warm_up", "milpverify.witness.replay")

@@ -1,6 +1,6 @@
 """From a query and one sample to a search, and from its outcome to a result."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
 from typing import Any
@@ -65,7 +65,7 @@ def answer(query: Query, sample: Sample, settings: Settings) -> Certificate | At
     if query.about_classes and names["label"] != names["predicted"]:
         return (Attack if query.cost else Certificate)(status="misclassified", **names)
     outcome = _search(query, sample, settings)
-    result = to_result(query, sample, outcome, clock.now() - started)
+    result = _result(query, sample, names, outcome, clock.now() - started)
     if not query.maps_classes:
         return result
     from milpverify.search.deformed import class_intervals
@@ -134,8 +134,14 @@ def _notes(query: Query, sample: Sample, witness: Floats, becomes: Label | None)
 
 def to_result(query: Query, sample: Sample, outcome: Outcome, seconds: float) -> Certificate | Attack:
     """What an outcome says to the user. It may be the last progress of a search that was stopped."""
+    return _result(query, sample, _names(query, sample), outcome, seconds)
+
+
+def _result(
+    query: Query, sample: Sample, names: dict[str, Any], outcome: Outcome, seconds: float
+) -> Certificate | Attack:
     witness = outcome.witness
-    fields: dict[str, Any] = _names(query, sample) | asdict(outcome.effort) | {"seconds": seconds}
+    fields: dict[str, Any] = names | vars(outcome.effort) | {"seconds": seconds}
     if witness is not None:
         becomes = label_at(query.network, witness)
         fields |= {

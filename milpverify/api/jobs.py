@@ -15,8 +15,7 @@ class SearchJob(Job[Task, Result]):
     """A job that runs the search, whose code is loaded before the first task's clock starts."""
 
     def prepare(self) -> None:
-        import milpverify.search.clearing  # noqa: F401
-        from milpverify.search.solve import warm_up
+        from milpverify.search.warm_up import warm_up
 
         warm_up()
 

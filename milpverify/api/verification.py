@@ -78,7 +78,7 @@ def decide_cases(network: Network, cases: Iterable[Case], settings: Settings) ->
         for case in first[1:]:
             problem = make_problem(network, Region.box(case.low, case.high), case.goal)
             if (witness := find_violation(problem, settings.deadline)) is not None:
-                return Outcome(witness=deepened(problem, witness, settings))
+                return Outcome(witness=deepened(problem, witness, settings).witness)
     effort, verdict = Effort(), Outcome(proved=True)
     for case in chain(first, cases):
         if settings.remaining <= 0:

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from math import inf
 
 import numpy as np
 
 from milpverify.arrays import Floats
-from milpverify.attacks.depth import deeper, depths
+from milpverify.attacks.depth import deeper, depths, noise
 from milpverify.attacks.walk import cheapest_on_support
 from milpverify.problem import Problem
 from milpverify.regions import Cost
@@ -25,16 +26,27 @@ class Deepening:
 
     def __init__(self, problem: Problem, cost: Cost | None, witness: Floats, budget: float) -> None:
         self.problem, self.cost, self.budget, self.witness = problem, cost, budget, witness
-        self.start = witness
-        each = self._depths(witness)
+        self.start, self._scores = witness, problem.circuit.forward(witness)
+        each = depths(problem.stacked, witness, self._scores)
         self.conjunction, self.depth = problem.goal[int(each.argmax())], float(each.max())
         self.wanted = inf
         if cost and cost.norm:
             # The depth that the spare budget buys, if the margin falls evenly from the centre to the witness.
             size = float(Cost(False, cost.norm).of(problem.region, witness))
             spare = (budget - self._cost(witness)) / (2 if cost.norm == "l2sq" else 1)
-            rise = self.depth - float(self._depths(problem.region.centre)[each.argmax()])
+            centre = problem.region.centre
+            at_centre = depths(problem.stacked, centre, problem.circuit.forward(centre))
+            rise = self.depth - float(at_centre[each.argmax()])
             self.wanted = rise * spare / size if size and rise < inf else 0.0
+
+    @cached_property
+    def noise(self) -> float:
+        """How far another runtime may move a score of the witness."""
+        return noise(self.problem.circuit, self.problem.epsilon, self.witness, self._scores)
+
+    @property
+    def is_tie(self) -> bool:
+        return self.depth <= self.noise
 
     @property
     def is_done(self) -> bool:
@@ -65,8 +77,10 @@ class Deepening:
         for candidate in self._affordable(point - self.start):
             witness = self.problem.accept(candidate)
             if witness is not None and self._cost(witness) <= self.budget:
-                if (depth := float(self._depths(witness).max())) > self.depth:
-                    self.witness, self.depth = witness, depth
+                scores = self.problem.circuit.forward(witness)
+                if (depth := float(depths(self.problem.stacked, witness, scores).max())) > self.depth:
+                    self.witness, self._scores, self.depth = witness, scores, depth
+                    vars(self).pop("noise", None)
                 return
 
     def _affordable(self, way: Floats) -> Iterator[Floats]:
@@ -86,6 +100,3 @@ class Deepening:
 
     def _cost(self, x: Floats) -> float:
         return float(self.cost.of(self.problem.region, x)) if self.cost else 0.0
-
-    def _depths(self, x: Floats) -> Floats:
-        return depths(self.problem.stacked, x, self.problem.circuit.forward(x))

@@ -1,7 +1,7 @@
 """The flat form of a network, on which bounds, encodings and attacks all work."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -9,10 +9,12 @@ from scipy import sparse
 
 from milpverify.activations import Activation, Kind, Kinds, activation_of
 from milpverify.arrays import Bools, Floats, Ints, Sparse
-from milpverify.properties import Goal, StackedGoal
+from milpverify.properties import GOALS_KEPT, Goal, StackedGoal
 
 # Above this share of non-zeros BLAS beats a sparse product, while the zeros still fit in the cache.
 DENSE_SHARE, DENSE_ENTRIES = 0.03, 1 << 20
+# Up to this many weights, making a circuit takes as long as bounding it, and keeping one costs little.
+FEW_WEIGHTS = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +141,12 @@ class Circuit:
 
 def margin_circuit(circuit: Circuit, goal: Goal) -> tuple[Circuit, Ints, Bools]:
     """The circuit of the goal's margins, the edges of its conjunctions, and which margins are strict."""
+    make = _margin_circuit if circuit.weights.nnz <= FEW_WEIGHTS else _margin_circuit.__wrapped__
+    return make(circuit, goal)
+
+
+@lru_cache(maxsize=GOALS_KEPT)
+def _margin_circuit(circuit: Circuit, goal: Goal) -> tuple[Circuit, Ints, Bools]:
     stacked = StackedGoal.of(goal, circuit.outputs)
     rows = stacked.rows
     return circuit.with_outputs(rows.outputs, rows.offset, rows.inputs), stacked.edges, rows.strict

@@ -10,7 +10,15 @@ from milpverify.arrays import Floats
 from milpverify.attacks.classic import ATTACKS
 from milpverify.attacks.deepening import Deepening
 from milpverify.attacks.depth import deeper, is_tie, noise
-from milpverify.problem import SEARCH_SHARE, WITHIN_GAP, WITNESS_ROUNDINGS, Outcome, Problem, Settings
+from milpverify.problem import (
+    SEARCH_SHARE,
+    WITHIN_GAP,
+    WITNESS_ROUNDINGS,
+    Outcome,
+    Problem,
+    Settings,
+    is_closed,
+)
 from milpverify.regions import Cost
 from milpverify.search.solve import decide, minimize
 
@@ -28,8 +36,7 @@ def decide_clearly(problem: Problem, settings: Settings) -> Outcome:
     began, outcome = clock.now(), decide(problem, settings)
     if outcome.witness is None:
         return outcome
-    witness = deepened(problem, outcome.witness, settings)
-    return replace(outcome, witness=_past_tie(problem, None, witness, inf, settings, began))
+    return replace(outcome, witness=_past_tie(deepened(problem, outcome.witness, settings), settings, began))
 
 
 def minimize_clearly(problem: Problem, cost: Cost, settings: Settings) -> Outcome:
@@ -46,8 +53,8 @@ def minimize_clearly(problem: Problem, cost: Cost, settings: Settings) -> Outcom
         budget = max(upper, min(budget, outcome.lower / (1 - WITHIN_GAP * gap)))
     deepening = _deepen(Deepening(problem, cost, witness, budget), settings)
     witness = deepening.witness
-    if _is_tie(problem, witness):
-        if not closed or upper - outcome.lower > gap * upper:
+    if deepening.is_tie:
+        if not (closed and is_closed(outcome.lower, upper, gap, 0)):
             # The bracket is wider than the gap in any case, so a few more roundings give up nothing.
             rounding = WITHIN_GAP * WITNESS_ROUNDINGS * problem.rounding_cost(cost, witness)
             budget = max(budget, (outcome.lower if closed else upper) + rounding)
@@ -55,7 +62,7 @@ def minimize_clearly(problem: Problem, cost: Cost, settings: Settings) -> Outcom
             witness = deepening.witness
         # A witness that gained all that the budget promised was not held back, so no search would do better.
         if not (deepening.is_done and deepening.wanted > 0):
-            witness = _past_tie(problem, cost, witness, budget, settings, began)
+            witness = _past_tie(deepening, settings, began)
     upper = float(cost.of(problem.region, witness))
     cleared = replace(outcome, witness=witness, upper=upper)
     if not closed:
@@ -63,22 +70,16 @@ def minimize_clearly(problem: Problem, cost: Cost, settings: Settings) -> Outcom
     return replace(cleared if problem.closed(cost, gap, cleared) else outcome, proved=True, reason=None)
 
 
-def _is_tie(problem: Problem, witness: Floats) -> bool:
-    return is_tie(problem.circuit, problem.stacked, problem.epsilon, witness)
-
-
-def deepened(problem: Problem, witness: Floats, settings: Settings) -> Floats:
+def deepened(problem: Problem, witness: Floats, settings: Settings) -> Deepening:
     """The witness, moved further into its goal within the region. A sample that is a clear one stays."""
-    if np.array_equal(witness, problem.region.centre) and not _is_tie(problem, witness):
-        return witness
-    return _deepen(Deepening(problem, None, witness, inf), settings).witness
+    deepening = Deepening(problem, None, witness, inf)
+    is_clear_sample = np.array_equal(witness, problem.region.centre) and not deepening.is_tie
+    return deepening if is_clear_sample else _deepen(deepening, settings)
 
 
 def _deepen(deepening: Deepening, settings: Settings) -> Deepening:
-    problem, witness = deepening.problem, deepening.witness
     if deepening.wanted == inf:
-        scores = problem.circuit.forward(witness)
-        deepening.wanted = COMFORTABLE * noise(problem.circuit, problem.epsilon, witness, scores)
+        deepening.wanted = COMFORTABLE * deepening.noise
     if not deepening.is_done:
         deepening.lengthen()
     if not deepening.is_done and settings.method not in ATTACKS:  # A classic attack is never polished.
@@ -86,27 +87,28 @@ def _deepen(deepening: Deepening, settings: Settings) -> Deepening:
     return deepening
 
 
-def _past_tie(
-    problem: Problem, cost: Cost | None, witness: Floats, budget: float, settings: Settings, began: float
-) -> Floats:
+def _past_tie(deepening: Deepening, settings: Settings, began: float) -> Floats:
     """Search all that the budget allows for a witness that is no tie, for as long again as the search took.
 
     A tie may lie on a plateau, or on inputs that can go no further, while a clear violation lies elsewhere.
     """
-    if settings.method not in ("exact", "milp") or not _is_tie(problem, witness):
+    problem, cost, witness, budget = deepening.problem, deepening.cost, deepening.witness, deepening.budget
+    if settings.method not in ("exact", "milp") or not deepening.is_tie:
         return witness
     circuit, region, now = problem.circuit, problem.region, clock.now()
     # Where every score is 0 there is no noise to go by, and the sample's own scores set the scale.
-    scale = max(noise(circuit, problem.epsilon, x, circuit.forward(x)) for x in (witness, region.centre))
+    scale = max(
+        deepening.noise, noise(circuit, problem.epsilon, region.centre, circuit.forward(region.centre))
+    )
     if cost:
         changes = int(np.count_nonzero(witness - region.centre)) if cost.count else None
         region = cost.ball(region, budget - problem.rounding_cost(cost, witness), changes)
 
     def accept(candidate: Floats) -> Floats | None:
         found = problem.accept(candidate)
-        if found is None or _is_tie(problem, found) or (cost and cost.of(region, found) > budget):
+        if found is None or (cost and cost.of(region, found) > budget):
             return None
-        return found
+        return None if is_tie(circuit, problem.stacked, problem.epsilon, found) else found
 
     goal = tuple(deeper(conjunction, PAST_TIE * scale) for conjunction in problem.goal)
     deadline = min(settings.deadline, now + max(now - began, TIE_SECONDS))

@@ -2,20 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
 from milpverify import clock, tuning
-from milpverify.bounding.balls import NO_BALLS
-from milpverify.bounding.boxes import bound_tile
-from milpverify.bounding.branch import Branch
-from milpverify.bounding.conditioning import beta_crown
-from milpverify.bounding.cutting import add_facets
 from milpverify.bounding.propagate import METHODS
-from milpverify.bounding.relaxation import Bounds, relax
-from milpverify.network.graph import Graph
-from milpverify.network.lowering import lower
 from milpverify.problem import Outcome, Problem, Settings
 from milpverify.reasons import Reason
 from milpverify.regions import Cost
@@ -70,19 +61,3 @@ def minimize(problem: Problem, cost: Cost, settings: Settings) -> Outcome:
         incumbent.offer(classic_attack(settings.method, problem, cost, settings.deadline))
     reason = Reason.NO_ATTACK if incumbent.witness is None else Reason.NO_LOWER_BOUND
     return incumbent.outcome(False, reason, settings.method)
-
-
-@cache
-def warm_up() -> None:
-    """Load the compiled kernels, or compile them on first use, by calling each on a tiny circuit."""
-    graph = Graph(1)
-    graph.relu(0)
-    view = relax(lower(graph))
-    with np.errstate(all="ignore"):
-        found = bound_tile(
-            view, np.arange(2), view.unbounded(-np.ones((1, 1)), np.ones((1, 1))), np.ones((1, 1), bool)
-        )
-        bounds = Bounds(found.rest.low[0], found.rest.high[0])
-        branch = Branch.of(view, bounds, np.arange(view.size) >= view.margins.start, NO_BALLS)
-        beta_crown(branch, np.inf)
-        add_facets(branch)

@@ -37,7 +37,7 @@ def prepare(network: Network, region: Deformed | None = None, cost: str | None =
         origin = Deformed(np.zeros(network.inputs), "xxyy", Deformation(scale=(0, 1)))
         next(legs(network.circuit, origin, 1, 1))
     if region and (cost in COSTS or not is_traceable(region)):
-        from milpverify.search.solve import warm_up
+        from milpverify.search.warm_up import warm_up
 
         warm_up()
 
