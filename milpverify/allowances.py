@@ -51,6 +51,17 @@ OVERFLOWED = 1e250
 ABOVE_ZERO = 1e-200
 """Stands for a bound that is positive by an unknown amount. Every allowance is far larger."""
 
+# Semidefinite bounds. Their products and factorisations have at most n terms to a sum, and are each charged
+# `bound_rounding` of the sizes of those terms. A Cholesky factorisation that ends is exact for a matrix within
+# (n + 1) u |R'| |R| of its own (Higham, theorem 10.3), and the same holds for the triangular solve after it.
+
+GRAM_SHIFT = 2
+"""Forming G = E E' and factorising it each change entry (i, j) by less than `bound_rounding` of
+sqrt(G[i, i] G[j, j]). For m rows, a change of that kind is outweighed by m such shares of the diagonal."""
+
+UNDERFLOW = 1e-120
+"""Covers all underflows in a proof. Each errs by under 1e-307, and is multiplied by two variables' bounds."""
+
 # Results of a MILP solver, which come with no certificate
 
 CLEAR_MARGIN = 1e-5

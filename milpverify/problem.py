@@ -11,6 +11,7 @@ import numpy as np
 from milpverify import clock
 from milpverify.arrays import Floats
 from milpverify.network.circuit import Circuit
+from milpverify.network.rectified_outputs import ends_in_relu, without_last_relu
 from milpverify.properties import Goal, StackedGoal
 from milpverify.reasons import Reason
 from milpverify.regions import Cost, Region
@@ -66,6 +67,13 @@ class Problem:
     @cached_property
     def stacked(self) -> StackedGoal:
         return StackedGoal.of(self.goal, self.circuit.outputs)
+
+    def simplified(self) -> Self:
+        """The same question, in the form that is easiest to search."""
+        if not ends_in_relu(self.circuit):
+            return self
+        circuit, goal = without_last_relu(self.circuit, self.goal)
+        return replace(self, circuit=circuit, goal=goal)
 
     def price(self, cost: Cost) -> Price:
         return lambda witness, _: float(cost.of(self.region, witness))
@@ -129,7 +137,7 @@ def _ignore(outcome: Outcome) -> None:
 class Settings:
     """How to search. `deadline` is on the clock of `clock.now`.
 
-    `progress` hears each better incumbent or lower bound. The last four fields exist for ablations:
+    `progress` hears each better incumbent or lower bound. The last five fields exist for ablations:
     `bounds` is the dearest of interval, deeppoly and crown that the search may use at its root.
     """
 
@@ -143,6 +151,7 @@ class Settings:
     bounds: str = "crown"
     conditioning: bool = True
     splitting: bool = True
+    semidefinite: bool = True
 
     @property
     def remaining(self) -> float:

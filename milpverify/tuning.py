@@ -135,6 +135,64 @@ NESTED_GAP = 0.2
 FACET_BISECTIONS, FACET_STEPS, FACET_RATE = 14, 24, 10.0
 """The bisections that find the slopes for two pieces, and the ascent that finds them for more."""
 
+# Semidefinite bounds
+
+LOW_RANK_RATES = {
+    "first_pull": 0.25,
+    "last_pull": 1.2,
+    "input_pull": 0.6,
+    "momentum": 0.2,
+    "inflation": 0.003,
+    "least_curvature": 0.0006,
+    "softness": 0.65,
+    "tilt": 0.25,
+    "chord": 0.2,
+    "parts": 1.4,
+    "curvature_pace": 1.6,
+    "largest_excess": 0.04,
+    "stable": 0.5,
+    "gamma": 0.35,
+    "price": 0.25,
+    "decay": 0.88,
+    "brake": 0.165,
+    "recovery": 0.025,
+    "averaged": 0.18,
+}
+"""The search for multipliers. `bounding.semidefinite.low_rank.Rates` explains each rate."""
+
+FIRST_LOW_RANK_STEPS, LOW_RANK_STEPS = 150, 40
+"""Steps for the margin from a random start, and for any bound from where it or the margin last ended."""
+
+LOW_RANK_GAMMA = 0.13
+"""A new target starts with the γ at which what the margin lacks is worth this share of the target's range."""
+
+INPUT_FACTORS = (1.0002, 1.001, 1.004, 1.015, 1.05, 1.15, 1.5, 3.0)
+MENDING_FACTORS = (1.01, 1.03, 1.1, 1.3, 2.0, 4.0)
+"""The factors on the terms of the inputs, and on those of a hidden layer, that a proof tries in turn."""
+
+MULTIPLY_ADDS_A_SECOND, LOW_RANK_NEURON_COST, STAGE_SECONDS = 6e10, 80, 1.5e-4
+"""For estimates of time: a core's speed in float32, a variable's own work in a step of the search, and the
+fixed cost of a layer in a proof."""
+
+SEMIDEFINITE_GAP_POWER, SEMIDEFINITE_EXCESS_POWER = 0.5, 0.5
+SEMIDEFINITE_PATIENCE, SEMIDEFINITE_ROUNDS_AHEAD = 1.0, 3.0
+"""A disjunct's search tries a semidefinite bound once it has taken this many times as long as that will, and
+has more left to do than this many rounds of them would take."""
+
+SEMIDEFINITE_GAIN, SEMIDEFINITE_UNSTABLE = 0.5, 50
+"""A branch keeps to semidefinite bounds while its margin lacks less than this share of what it lacks by the
+linear bound, and while it has more unstable ReLUs than this."""
+
+SEMIDEFINITE_COVER, ROUND_SECONDS, MARGIN_EVERY = 0.9, 0.5, 32
+"""A round bounds the most promising ends of neurons, until they make up this share of all that is promised
+or take this long. It bounds the margin again after this many."""
+
+SEMIDEFINITE_STALL = 0.15
+"""A branch is split once a whole round closes less than this share of what its margin lacks, and of its gaps."""
+
+SEMIDEFINITE_PROGRESS, SEMIDEFINITE_MEMORY = 0.2, 0.3
+"""As FIRST_PROGRESS and PROGRESS_MEMORY."""
+
 # Cells
 
 NEURON_COST, FLAT_WORTH = 30, 3
@@ -162,6 +220,14 @@ RESTART_SHARE = 0.9
 
 FIRST_LOWER_SECONDS = 1.0
 """After this long a search stops briefly, to prove a first lower bound."""
+
+FIRST_SEARCH_SHARE, NEAR_SHARE = 0.25, 0.92
+"""After this share of the time limit, a search that has got nowhere turns to the lower bound. It goes back to
+the minimum itself once that bound reaches the second share of the best attack."""
+
+CLIMB_PATIENCE = 12
+"""The next ball is the last, and gets all the time that is left, once that is under this many times what
+the last ball took."""
 
 LAST_LOWER_SHARE = 0.15
 """The share of the time limit that goes to raising the lower bound of a search that will not finish."""

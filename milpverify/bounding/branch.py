@@ -88,9 +88,23 @@ class Branch(Cell):
         bounds.low[self.view.origin], bounds.high[self.view.origin] = self.bounds
         return bounds
 
+    def adopt(self, bounds: Bounds) -> None:
+        """Take tighter bounds on all of the base's variables, and enforce the signs that they decide."""
+        was_unstable, origin = self.unstable, self.view.origin
+        self.base, self.bounds = self.base._replace(bounds=bounds), Bounds(bounds.low[origin], bounds.high[origin])
+        self.forget_slopes(was_unstable)
+        self.restore_signs()
+
+    def forget_slopes(self, was_unstable: Bools) -> None:
+        """The multiplier of a neuron that has become stable was an α, and starts again as a β."""
+        self.warm.multipliers.neurons[:, np.flatnonzero(was_unstable & ~self.unstable) - self.view.inputs] = 0
+
+    def copy(self) -> "Branch":
+        return replace(self, bounds=self.bounds.copy(), warm=self.warm.copy())
+
     def restricted(self, ids: Ints, bounds: Bounds) -> "Branch":
         """A branch with arrays of its own, in which these variables have these bounds, unscaled."""
-        child = replace(self, bounds=self.bounds.copy(), warm=self.warm.copy())
+        child = self.copy()
         variables, inputs = np.searchsorted(self.ids, ids), self.view.inputs
         origins, pinned = self.view.origin[variables], self.base.pinned.copy()
         scale = self.base.relaxation.scale[origins]

@@ -66,8 +66,7 @@ def _narrow(branch: Branch) -> bool:
     """Apply interval arithmetic. False if the branch is empty."""
     was_unstable = branch.unstable
     branch.bounds, branch.allowance = branch.view.intervals_and_allowance(branch.bounds)
-    decided = np.flatnonzero(was_unstable & ~branch.unstable)
-    branch.warm.multipliers.neurons[:, decided - branch.view.inputs] = 0
+    branch.forget_slopes(was_unstable)
     return not branch.is_empty
 
 

@@ -8,6 +8,7 @@ has just one lane, so the same kernel also serves a single problem.
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,6 +22,9 @@ from milpverify.arrays import Floats
 
 # Two registers of float32, so that four rows of a product keep eight multiply-adds in flight.
 LANES = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+
+GROUP = 8
+"""Where a problem's values are short vectors, each takes this many neighbouring lanes."""
 
 Vector: TypeAlias = Any
 
@@ -113,6 +117,34 @@ def every(typing: Any, mask: Any) -> Any:
         return builder.icmp_signed("==", builder.bitcast(values[0], bits), bits(-1))
 
     return types.boolean(mask), emit
+
+
+def _shuffled(builder: Any, vector: Any, source: Callable[[int], int]) -> Any:
+    lanes = [source(lane) for lane in range(vector.type.count)]
+    return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def group_first(typing: Any, vector: Any) -> Any:
+    """In each lane, the first entry of its group."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _shuffled(builder, values[0], lambda lane: lane - lane % GROUP)
+
+    return vector(vector), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def group_sum(typing: Any, vector: Any) -> Any:
+    """In each lane, the sum of its group."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        total = values[0]
+        for bit in range(GROUP.bit_length() - 1):
+            total = builder.fadd(total, _shuffled(builder, total, partial(operator.xor, 1 << bit)))
+        return total
+
+    return vector(vector), emit
 
 
 def _define(function: Any, arity: int, build: Callable[..., Any], gives_mask: bool = False) -> None:

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 from math import comb, inf
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from milpverify import tuning
+from milpverify import clock, tuning
 from milpverify.activations import activation_of
 from milpverify.arrays import Bools, Floats
 from milpverify.bounding.balls import TINY
@@ -21,6 +21,10 @@ from milpverify.regions import Region
 from milpverify.search.frontier import Closed, Split, Step, Undecided
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.schedule import branch_methods
+from milpverify.search.trees import Tree
+
+if TYPE_CHECKING:
+    from milpverify.bounding.semidefinite.rounds import Semidefinite
 
 STACK_BYTES = 100e6
 """What the waiting branches of one path may keep of their multipliers and facets, and as much of the rest."""
@@ -49,6 +53,7 @@ class TreeNode(NamedTuple):
 
     `stalls` counts the splits since the margin's bound last rose. Deep in a large search, `anchor` is an
     ancestor from which the decisions in `path` lead here, so that a waiting node need keep nothing else.
+    A node has a `tree` until semidefinite bounds have helped, and then `semidefinite` for as long as they do.
     """
 
     disjunct: int
@@ -58,6 +63,8 @@ class TreeNode(NamedTuple):
     stalls: int = 0
     anchor: Branch | None = None
     path: tuple[Decision, ...] = ()
+    tree: Tree | None = None
+    semidefinite: "Semidefinite | None" = None
 
     @classmethod
     def first(cls, root: Root, start: Start) -> "TreeNode":
@@ -69,7 +76,8 @@ class TreeNode(NamedTuple):
         if not self.pending:
             return self
         ids, low, high = map(np.array, zip(*self.pending, strict=True))
-        return self._replace(branch=self.branch.restricted(ids, Bounds(low, high)), pending=())
+        branch, semidefinite = self.branch.restricted(ids, Bounds(low, high)), self.semidefinite
+        return self._replace(branch=branch, pending=(), semidefinite=semidefinite and semidefinite.for_child())
 
     def children(self, variable: int) -> list["TreeNode"]:
         """A neuron's phases, or an input that stays, falls and rises.
@@ -116,20 +124,54 @@ def branching_neuron(branch: Branch, optimum: Optimum) -> int:
 
 
 def step_branch(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> Step[TreeNode]:
-    """Work on a node within the region as it now is. It comes back whole if it gave a better witness."""
-    node, settings = node.resumed(), incumbent.settings
-    branch = node.branch
+    """Work on a node within the region as it now is, or on the top of its tree with semidefinite bounds."""
+    tree, began = node.tree, clock.now()
+    if tree and tree.is_replaced:
+        return Split([])
+    node = node.resumed()
+    if not (tree or node.depth or node.semidefinite) and incumbent.settings.semidefinite:
+        tree = Tree(node.branch)
+        node = node._replace(tree=tree)
+        if incumbent.semidefinite_helped and tree.is_worth_trying and (again := _try_semidefinite(root, incumbent, region, node)):
+            return again
+    step = _step(root, incumbent, region, node)
+    if tree is None:
+        return step
+    tree.seconds += clock.now() - began
+    tree.done += 0.5**node.depth * isinstance(step, Closed)
+    is_over = incumbent.settled or incumbent.settings.remaining <= 0
+    return (not is_over and tree.is_due and _try_semidefinite(root, incumbent, region, node)) or step
+
+
+def _try_semidefinite(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> Step[TreeNode] | None:
+    """A step with semidefinite bounds on the top of a node's tree, if it is worth replacing the tree with."""
+    from milpverify.bounding.semidefinite.rounds import Semidefinite
+
+    assert node.tree is not None
+    node.tree.was_tried, top = True, node.tree.top.copy()
+    step = _step(root, incumbent, region, TreeNode(node.disjunct, top, semidefinite=Semidefinite.of(top)))
+    helps = isinstance(step, Closed) or (isinstance(step, Split) and step.cells[-1].semidefinite is not None)
+    incumbent.semidefinite_helped = node.tree.is_replaced = helps
+    return step if helps else None
+
+
+def _step(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> Step[TreeNode]:
+    """Tighten a node, and split it. It comes back whole if it gave a better witness, or is still narrowing."""
+    branch, semidefinite, settings = node.branch, node.semidefinite, incumbent.settings
     _confine(branch, root, region)
-    inherited = branch.margin_bound
-    if evidence := tighten(
-        branch, branch_methods(branch, incumbent, node.depth, node.stalls), settings.deadline
-    ):
+    inherited, methods = branch.margin_bound, branch_methods(branch, incumbent, node.depth, node.stalls, semidefinite)
+    if evidence := tighten(branch, methods, settings.deadline):
         return Closed(evidence)
-    node = node._replace(stalls=(node.stalls + 1) % tuning.STALLS if branch.margin_bound <= inherited else 0)
+    is_stalled = branch.margin_bound <= inherited and not semidefinite
+    node = node._replace(stalls=(node.stalls + 1) % tuning.STALLS if is_stalled else 0)
     is_linear = not branch.unstable.any()
     if _gives_witness(root, incumbent, node, is_linear or not settings.splitting) or settings.remaining <= 0:
         return Split([node])
-    if (variable := _variable_to_split(branch, is_linear)) is not None:
+    if semidefinite and semidefinite.is_narrowing and not is_linear:
+        return Split([node])
+    if semidefinite and not semidefinite.is_ahead(branch):
+        node = node._replace(semidefinite=None)
+    if (variable := _variable_to_split(node, is_linear)) is not None:
         incumbent.count(Effort(splits=1))
         return Split(node.children(variable))
     if branch.point is None:
@@ -173,8 +215,9 @@ def _gives_witness(root: Root, incumbent: Incumbent, node: TreeNode, is_exact: b
     return incumbent.consider(point, conjunction, margins.max())
 
 
-def _variable_to_split(branch: Branch, is_linear: bool) -> int | None:
+def _variable_to_split(node: TreeNode, is_linear: bool) -> int | None:
     """A neuron, or under an L0 ball an input that the optimum moves. None if nothing is left to split."""
+    branch = node.branch
     assert branch.optimum is not None
     if branch.balls.l0 < inf:
         candidates = _may_change(branch)
@@ -183,4 +226,6 @@ def _variable_to_split(branch: Branch, is_linear: bool) -> int | None:
         count, spare = int(candidates.sum()), _spare_changes(branch)
         if not is_linear and 0 < spare < count and comb(count, spare) <= tuning.FEW_SUPPORTS:
             return int(((abs(branch.optimum.mean_values[: len(candidates)]) + 1e-9) * candidates).argmax())
-    return None if is_linear else branching_neuron(branch, branch.optimum)
+    if is_linear:
+        return None
+    return node.semidefinite.branching_neuron(branch) if node.semidefinite else branching_neuron(branch, branch.optimum)

@@ -11,13 +11,11 @@ from milpverify.bounding.root import out_of_reach
 from milpverify.problem import Outcome, Problem, Settings
 from milpverify.reasons import Reason
 from milpverify.regions import Cost
+from milpverify.search.climb import LARGEST_RADIUS, Climb
 from milpverify.search.exact import Search
 from milpverify.search.frontier import Undecided
 from milpverify.search.growth import Radii, grow
 from milpverify.search.incumbent import Incumbent
-
-# No ball is larger or smaller than this, so that its bounds stay well within the range of float32.
-LARGEST_RADIUS, SMALLEST_RADIUS = 1e30, 1e-30
 
 
 class Minimisation:
@@ -26,7 +24,7 @@ class Minimisation:
     def __init__(self, problem: Problem, cost: Cost, settings: Settings) -> None:
         self.problem, self.cost, self.settings = problem, cost, settings
         self.incumbent = Incumbent(problem, cost, settings)
-        self.began, self.doubt = clock.now(), Undecided(Reason.TIMED_OUT)
+        self.began, self.doubt, self.climb = clock.now(), Undecided(Reason.TIMED_OUT), Climb()
 
     def run(self) -> Outcome:
         incumbent = self.incumbent
@@ -106,37 +104,40 @@ class Minimisation:
                 return not search.frontier.items
             self._raise_lower(changes, clock.now() + pause / 10)
         total = search.left
-        if run_until(deadline - tuning.LAST_LOWER_SHARE * limit if limit < inf else inf) or stale():
-            return not search.frontier.items
-        if search.left > total / 3:
-            self._raise_lower(changes, deadline)
+        for share, enough in ((tuning.FIRST_SEARCH_SHARE, tuning.NEAR_SHARE), (1 - tuning.LAST_LOWER_SHARE, 1.0)):
+            if run_until(self.began + share * limit) or stale():
+                return not search.frontier.items
+            if search.left > total / 3:
+                self._raise_lower(changes, deadline, enough)
         return run_until(deadline)
 
-    def _proves(self, changes: int | None, cost: float, until: float) -> bool:
-        """Whether it is shown by then that nothing up to this cost violates. The root is always bounded."""
+    def _proves(self, changes: int | None, cost: Callable[[], float], until: float) -> bool:
+        """Whether it is shown by then that nothing up to a cost violates. The cost may fall meanwhile."""
         incumbent = self.incumbent
-        search = Search(incumbent, lambda: self.cost.ball(self.problem.region, cost, changes))
-        done = search.run(lambda: incumbent.upper <= cost or bool(search.doubt) or clock.now() >= until)
-        return done and not search.doubt and incumbent.upper > cost
+        search = Search(incumbent, lambda: self.cost.ball(self.problem.region, cost(), changes))
+        done = search.run(lambda: incumbent.upper <= cost() or bool(search.doubt) or clock.now() >= until)
+        return done and not search.doubt and incumbent.upper > cost()
 
-    def _raise_lower(self, changes: int | None, until: float) -> None:
-        """Prove larger and larger balls. Each takes far longer than the last, so the steps shrink."""
-        incumbent, paid = self.incumbent, changes or 0
-        if self.cost.norm is None:
-            return
+    def _ceiling(self, changes: int | None) -> float:
+        """The largest radius that is in question."""
         region = self.problem.region
-        ceiling = min(incumbent.target, float(self.cost.of(region, region.farthest))) - paid
+        return min(self.incumbent.target, float(self.cost.of(region, region.farthest))) - (changes or 0)
+
+    def _raise_lower(self, changes: int | None, until: float, enough: float = 1.0) -> None:
+        """Prove larger and larger balls, until one is the share `enough` of the largest in question."""
+        incumbent, paid = self.incumbent, changes or 0
+        ceiling = inf if self.cost.norm else 0.0
         while (now := clock.now()) < (until if incumbent.lower > paid else self.settings.deadline):
             proved = max(incumbent.lower - paid, 0)
-            radius = proved + (ceiling - proved) / 3
-            if not radius > proved * 1.001 or radius < SMALLEST_RADIUS:
+            attempt = self.climb.attempt(proved, min(ceiling, self._ceiling(changes)), now, until)
+            if attempt is None or proved > enough * self._ceiling(changes):
                 return
             # Every count from this one up is covered by the ball that leaves the count free.
-            share = 0.3 if proved else 0.05
-            if self._proves(None, radius, now + share * (until - now)):
+            if self._proves(None, attempt.radius, attempt.until):
+                self.climb.note(radius := attempt.radius(), clock.now() - now)
                 incumbent.raise_lower(min(paid + radius, incumbent.target))
             else:
-                ceiling = radius
+                ceiling = attempt.top
 
     def _grow(self, changes: int | None) -> bool:
         """Search ever larger balls of an unbounded region. True with a witness, or if none can exist."""
@@ -145,7 +146,7 @@ class Minimisation:
             return True
 
         def search(radius: float) -> Outcome:
-            proved = self._proves(changes, (changes or 0) + radius, self.settings.deadline)
+            proved = self._proves(changes, lambda: (changes or 0) + radius, self.settings.deadline)
             if proved and changes is None:
                 incumbent.raise_lower(radius)
             return Outcome(proved, reason=Reason.UNBOUNDED)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from math import inf
+from typing import TYPE_CHECKING
 
 from milpverify import tuning
 from milpverify.bounding.branch import Branch
@@ -14,6 +15,9 @@ from milpverify.bounding.root import Root, alpha_crown, deeppoly, energy_cut, fo
 from milpverify.problem import Effort, Settings
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.leaves import integer_program, linear_program
+
+if TYPE_CHECKING:
+    from milpverify.bounding.semidefinite.rounds import Semidefinite
 
 
 def root_methods(root: Root, incumbent: Incumbent, will_halve: bool) -> Iterator[Method[Root]]:
@@ -40,14 +44,22 @@ def root_methods(root: Root, incumbent: Incumbent, will_halve: bool) -> Iterator
         yield alpha_crown
 
 
-def branch_methods(branch: Branch, incumbent: Incumbent, depth: int, stalls: int) -> Iterator[Method[Branch]]:
-    """The kernel, and then HiGHS if the branch is small or its margin has stalled for `stalls` splits."""
+def branch_methods(
+    branch: Branch, incumbent: Incumbent, depth: int, stalls: int, semidefinite: "Semidefinite | None" = None
+) -> Iterator[Method[Branch]]:
+    """The kernel, any semidefinite round, and HiGHS if the branch is small or has stalled for `stalls` splits."""
     inherited, settings = branch.margin_bound, incumbent.settings
+    if semidefinite and branch.unstable.any():
+        if semidefinite.is_stale:
+            yield from _kernel_methods(branch, settings, depth) if depth else ()
+            yield semidefinite.semidefinite_margin
+            yield from () if depth or branch.optimum else _kernel_methods(branch, settings, depth)
+        yield semidefinite.semidefinite_round
     yield from _kernel_methods(branch, settings, depth)
     while not branch.unstable.any() and branch.restore_signs() and branch.unstable.any():
         yield from _kernel_methods(branch, settings, depth)
     unstable = int(branch.unstable.sum())
-    is_stuck = branch.margin_bound <= inherited and stalls + 1 == tuning.STALLS
+    is_stuck = branch.margin_bound <= inherited and stalls + 1 == tuning.STALLS and not semidefinite
     affordable = tuning.MANY_NEURONS if is_stuck else tuning.FEW_NEURONS
     if unstable and not settings.splitting:
         incumbent.count(Effort(binaries=unstable))

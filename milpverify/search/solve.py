@@ -29,7 +29,7 @@ def decide(problem: Problem, settings: Settings, abandon: Callable[[], bool] = l
         return decide_milp(problem, settings)
     incomplete = settings.method in METHODS
     settings = replace(settings, bounds=settings.method) if incomplete else settings
-    incumbent = Incumbent(problem, None, settings)
+    incumbent = Incumbent(problem.simplified(), None, settings)
     search = Search(incumbent, lambda: problem.region)
     if incomplete and search.frontier.items:
         if settings.remaining > 0:
@@ -47,12 +47,12 @@ def minimize(problem: Problem, cost: Cost, settings: Settings) -> Outcome:
     if not problem.goal:
         return Outcome(proved=True, lower=np.inf)
     if settings.method == "exact":
-        return Minimisation(problem, cost, settings).run()
+        return Minimisation(problem.simplified(), cost, settings).run()
     if settings.method == "milp":
         from milpverify.search.milp import minimize_milp
 
         return minimize_milp(problem, cost, settings)
-    incumbent = Incumbent(problem, cost, replace(settings, attacks=True))
+    incumbent = Incumbent(problem.simplified(), cost, replace(settings, attacks=True))
     if settings.method == "heuristic":
         incumbent.attack(effort=tuning.HEURISTIC_EFFORT)
     else:

@@ -1,0 +1,127 @@
+"""Semidefinite conditioning of a branch: bounds on its margin and, given that, on the neurons that matter."""
+
+from dataclasses import dataclass, replace
+from math import inf, log
+
+import numpy as np
+
+from milpverify import clock, tuning
+from milpverify.arrays import Floats
+from milpverify.bounding.branch import Branch
+from milpverify.bounding.methods import Evidence, Tightened
+from milpverify.bounding.relaxation import Bounds
+from milpverify.bounding.semidefinite.lifting import BATCH, Lifting, Target
+from milpverify.bounding.semidefinite.low_rank import Problems
+from milpverify.bounding.semidefinite.plan import make_plan
+
+
+@dataclass(eq=False)
+class Semidefinite:
+    """What one branch knows by semidefinite bounds. Arrays have a row for each variable of its base.
+
+    `margin_bound` is kept apart from the branch's own, so that the two methods can be compared. `influence`
+    is the pull on each value in that bound, and `progress` the share of its range by which each end has
+    lately moved. The branch `is_narrowing` while another round promises more than a split.
+    """
+
+    lifting: Lifting
+    influence: Floats
+    progress: Floats
+    position: Floats
+    values: Floats
+    margin_bound: float = -inf
+    is_narrowing: bool = True
+    is_stale: bool = True
+
+    @classmethod
+    def of(cls, branch: Branch) -> "Semidefinite":
+        view = branch.base.relaxation
+        progress = np.full((view.size, 2), tuning.SEMIDEFINITE_PROGRESS)
+        return cls(Lifting(branch.base, make_plan(view)), np.ones(view.size), progress, *np.zeros((2, view.size)))
+
+    def for_child(self) -> "Semidefinite":
+        return replace(self, is_narrowing=True, is_stale=True)
+
+    def is_ahead(self, branch: Branch) -> bool:
+        """Whether linear bounds alone would be far behind."""
+        is_large = branch.unstable.sum() > tuning.SEMIDEFINITE_UNSTABLE
+        return bool(is_large and self.margin_bound > tuning.SEMIDEFINITE_GAIN * branch.margin_bound)
+
+    def branching_neuron(self, branch: Branch) -> int:
+        """The unstable neuron of the branch's view with the highest  influence * gap^a * excess^b.
+
+        The excess is how far the relaxation's optimum lies above the neuron's true value.
+        """
+        origin = branch.view.origin
+        excess = (self.values[origin] - branch.view.kinds.values(self.position[origin])).clip(1e-9)
+        score = self.influence[origin] * branch.gaps**tuning.SEMIDEFINITE_GAP_POWER * excess**tuning.SEMIDEFINITE_EXCESS_POWER
+        return int(np.where(branch.unstable, np.nan_to_num(score), -1).argmax())
+
+    def semidefinite_margin(self, branch: Branch, deadline: float) -> Tightened | Evidence:
+        """Bound only the margin."""
+        return self._sweep(branch, [], deadline)
+
+    def semidefinite_round(self, branch: Branch, deadline: float) -> Tightened | Evidence:
+        """Bound the most promising ends of unstable neurons, from the inputs on, and the margin among them."""
+        kinds, before, lacking = self.lifting.view.kinds, branch.base_bounds(), -self.margin_bound
+        targets, covered = self._choose_targets(before)
+        influence, found = self.influence, self._sweep(branch, targets, deadline)
+        if isinstance(found, Tightened):
+            after = branch.base_bounds()
+            self._note_progress(targets, before, after)
+            left = min(-self.margin_bound / lacking, influence @ kinds.gaps(*after) / (influence @ kinds.gaps(*before)))
+            self.is_narrowing = bool(np.log(left) < covered * log(1 - tuning.SEMIDEFINITE_STALL))
+        return found
+
+    def _choose_targets(self, bounds: Bounds) -> tuple[list[Target], float]:
+        """As in linear conditioning. Also returns the share of a whole round's promise that they make up."""
+        (low, high), lifting = bounds, self.lifting
+        weights = (self.influence * (high - low))[:, None] * lifting.view.kinds.gap_slopes(low, high)
+        promise = np.nan_to_num(weights * (self.progress + tuning.LEAST_PROGRESS)).ravel()
+        order = np.argsort(-promise)[: np.count_nonzero(promise > 0)]
+        wanted = tuning.SEMIDEFINITE_COVER * promise.sum()
+        count = min(np.searchsorted(promise[order].cumsum(), wanted) + 1, tuning.ROUND_SECONDS / lifting.plan.target_seconds)
+        chosen = np.sort(order[: (int(count) // BATCH + 2) * BATCH - 1])  # The margin fills the last batch.
+        covered = float(min(promise[chosen].sum() / wanted, 1.0)) if wanted > 0 else 1.0
+        return [Target(end // 2, -1 if end % 2 else 1) for end in chosen.tolist()], covered
+
+    def _sweep(self, branch: Branch, neurons: list[Target], deadline: float) -> Tightened | Evidence:
+        lifting, bounds, every = self.lifting, branch.base_bounds(), tuning.MARGIN_EVERY - 1
+        problems, targets = lifting.problems(branch.balls), []
+        for start in range(0, max(len(neurons), 1), every):
+            targets += [*neurons[start : start + every], lifting.margin]
+        for start in range(0, len(targets), BATCH):
+            if (emptied := self._bound(problems, bounds, targets[start : start + BATCH])) is not None:
+                return Evidence("semidefinite", int(lifting.view.origin[emptied]))
+            if clock.now() > deadline:
+                break
+        branch.adopt(bounds)
+        return Tightened(branch.bounds, self.position[branch.view.origin[: branch.view.inputs]])
+
+    def _bound(self, problems: Problems, bounds: Bounds, targets: list[Target]) -> int | None:
+        """Tighten the bounds in place. Returns a variable whose bounds then cross, if there is one."""
+        lifting, ranges = self.lifting, self.lifting.ranges(bounds)
+        ranges.low[-1] = max(ranges.low[-1], self.margin_bound)
+        for solution in lifting.solve(problems, ranges, targets):
+            variable, sign = solution.target
+            known = ranges.low[variable] if sign > 0 else -ranges.high[variable]
+            least_gain = tuning.LEAST_PROGRESS * (ranges.high[variable] - ranges.low[variable])
+            if solution.target == lifting.margin:
+                proved = lifting.prove(solution, ranges, problems.balls)
+                self.margin_bound = max(self.margin_bound, proved)
+                if resumed := lifting.resumed.get(lifting.margin):
+                    self.influence, self.is_stale = np.linalg.norm(resumed.pull, axis=1), False
+                    self.position, self.values = solution.position, solution.values
+            elif solution.estimate > known + least_gain:
+                proved = lifting.prove(solution, ranges, problems.balls)
+                ends = bounds.low if sign > 0 else bounds.high
+                ends[variable] = sign * max(known, proved)
+            if self.margin_bound > 0 or bounds.low[variable] > bounds.high[variable]:
+                return variable
+        return None
+
+    def _note_progress(self, targets: list[Target], before: Bounds, after: Bounds) -> None:
+        neurons, sides = np.array([(variable, sign < 0) for variable, sign in targets], int).reshape(-1, 2).T
+        moved = abs(np.subtract(after, before))[sides, neurons] / (before.high - before.low)[neurons]
+        self.progress, memory = self.progress.copy(), tuning.SEMIDEFINITE_MEMORY
+        self.progress[neurons, sides] = memory * self.progress[neurons, sides] + (1 - memory) * moved
