@@ -138,32 +138,41 @@ FACET_BISECTIONS, FACET_STEPS, FACET_RATE = 14, 24, 10.0
 # Semidefinite bounds
 
 LOW_RANK_RATES = {
-    "first_pull": 0.25,
-    "last_pull": 1.2,
-    "input_pull": 0.6,
-    "momentum": 0.2,
-    "inflation": 0.003,
-    "least_curvature": 0.0006,
-    "softness": 0.65,
-    "tilt": 0.25,
-    "chord": 0.2,
-    "parts": 1.4,
-    "curvature_pace": 1.6,
-    "largest_excess": 0.04,
-    "stable": 0.5,
-    "gamma": 0.35,
-    "price": 0.25,
-    "decay": 0.88,
-    "brake": 0.165,
-    "recovery": 0.025,
-    "averaged": 0.18,
+    "first_pull": 0.35,
+    "last_pull": 0.6,
+    "momentum": 0.21,
+    "inflation": 0.009,
+    "least_curvature": 0.00056,
+    "least_input_pull": 0.025,
+    "softness": 0.9,
+    "tilt": 0.16,
+    "chord": 0.45,
+    "parts": 1.5,
+    "curvature_pace": 2.0,
+    "largest_excess": 0.065,
+    "stable": 0.6,
+    "gamma": 0.45,
+    "price": 0.3,
+    "decay": 0.97,
+    "brake": 0.18,
+    "recovery": 0.012,
+    "first_damping": 0.7,
+    "caution": 0.25,
+    "haste": 1.9,
+    "settled": 0.0026,
+    "noise": 0.22,
+    "averaged": 0.1,
 }
 """The search for multipliers. `bounding.semidefinite.low_rank.Rates` explains each rate."""
 
-FIRST_LOW_RANK_STEPS, LOW_RANK_STEPS = 150, 40
+FIRST_LOW_RANK_STEPS, LOW_RANK_STEPS = 100, 32
 """Steps for the margin from a random start, and for any bound from where it or the margin last ended."""
 
-LOW_RANK_GAMMA = 0.13
+MARGIN_SHORTFALL, MARGIN_RETRIES, RETRY_EFFORT = 0.3, 1, 4
+"""If the margin's proof falls short of the search's estimate by this share of what it lacks, the search is
+resumed up to this many times, for this many times its usual steps."""
+
+LOW_RANK_GAMMA = 0.055
 """A new target starts with the γ at which what the margin lacks is worth this share of the target's range."""
 
 INPUT_FACTORS = (1.0002, 1.001, 1.004, 1.015, 1.05, 1.15, 1.5, 3.0)
@@ -225,9 +234,9 @@ FIRST_SEARCH_SHARE, NEAR_SHARE = 0.25, 0.92
 """After this share of the time limit, a search that has got nowhere turns to the lower bound. It goes back to
 the minimum itself once that bound reaches the second share of the best attack."""
 
-CLIMB_PATIENCE = 12
-"""The next ball is the last, and gets all the time that is left, once that is under this many times what
-the last ball took."""
+CLIMB_DOUBLING, LONGEST_CLIMB, LAST_CLIMB_DOUBLINGS = 0.1, 0.45, 2.8
+"""The steps of the lower bound, as shares of the way to the best attack: one that doubles the time of a
+proof, and the longest. A step is the last once the time left allows fewer doublings than the third value."""
 
 LAST_LOWER_SHARE = 0.15
 """The share of the time limit that goes to raising the lower bound of a search that will not finish."""

@@ -148,7 +148,7 @@ def _try_semidefinite(root: Root, incumbent: Incumbent, region: Region, node: Tr
     from milpverify.bounding.semidefinite.rounds import Semidefinite
 
     assert node.tree is not None
-    node.tree.was_tried, top = True, node.tree.top.copy()
+    node.tree.trials, top = node.tree.trials + 1, node.tree.top.copy()
     step = _step(root, incumbent, region, TreeNode(node.disjunct, top, semidefinite=Semidefinite.of(top)))
     helps = isinstance(step, Closed) or (isinstance(step, Split) and step.cells[-1].semidefinite is not None)
     incumbent.semidefinite_helped = node.tree.is_replaced = helps

@@ -1,6 +1,6 @@
 """Which ball to prove next, for the best lower bound on a minimum by a given time."""
 
-from math import log
+from math import log2
 from typing import NamedTuple
 
 from milpverify import clock, tuning
@@ -22,32 +22,21 @@ class Attempt(NamedTuple):
 
     def radius(self) -> float:
         late = min((clock.now() - self.began) / (self.until - self.began), 1) if self.until > self.began else 0
-        return self.top - (self.top - self.bottom) * late**2
+        return self.top - (self.top - self.bottom) * late**3
 
 
-class Climb:
-    """Remembers the last two proofs. Time is taken to grow exponentially with the radius."""
+def next_attempt(proved: float, ceiling: float, last_seconds: float, until: float) -> Attempt | None:
+    """The step from a radius that took `last_seconds` to prove. None if no worthwhile one fits in the time.
 
-    def __init__(self) -> None:
-        self.radius, self.seconds, self.doubling = 0.0, 0.0, LARGEST_RADIUS
-
-    def note(self, radius: float, seconds: float) -> None:
-        """`doubling` becomes the step in the radius that doubled the time."""
-        slower = max(seconds / self.seconds, 1.3) if self.seconds else 1.3
-        self.radius, self.seconds, self.doubling = radius, seconds, abs(radius - self.radius) / log(slower, 2)
-
-    def attempt(self, proved: float, ceiling: float, now: float, until: float) -> Attempt | None:
-        """None if no worthwhile step fits in the time."""
-        left = until - now
-        if not proved:
-            top = ceiling / 3
-            return Attempt(top, top, now, now + 0.05 * left) if top >= SMALLEST_RADIUS else None
-        room = left / max(self.seconds, 1e-4)
-        if room < 1.2:
-            return None
-        reach = self.doubling * log(room, 2)
-        if room > tuning.CLIMB_PATIENCE:
-            step, seconds = min(reach / 2, (ceiling - proved) / 2), left / 3
-        else:
-            step, seconds = min(reach + self.doubling / 2, (ceiling - proved) * 2 / 3), left
-        return Attempt(proved + step, proved, now, now + seconds) if step > 1e-3 * proved else None
+    The time is taken to double with each share CLIMB_DOUBLING of the way to the ceiling. A step spends half of
+    the doublings that are left, and the last step spends all of them.
+    """
+    now = clock.now()
+    if not proved:
+        top = ceiling / 3
+        return Attempt(top, top, now, now + 0.05 * (until - now)) if top >= SMALLEST_RADIUS else None
+    doublings = log2(max(until - now, 1e-9) / max(last_seconds, 1e-4))
+    is_last = doublings < tuning.LAST_CLIMB_DOUBLINGS
+    share = min(tuning.CLIMB_DOUBLING * (doublings if is_last else doublings / 2), tuning.LONGEST_CLIMB)
+    step, end = share * (ceiling - proved), until if is_last else now + (until - now) / 2
+    return Attempt(proved + step, proved, now, end) if step > 1e-3 * proved else None

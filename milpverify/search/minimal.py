@@ -11,7 +11,7 @@ from milpverify.bounding.root import out_of_reach
 from milpverify.problem import Outcome, Problem, Settings
 from milpverify.reasons import Reason
 from milpverify.regions import Cost
-from milpverify.search.climb import LARGEST_RADIUS, Climb
+from milpverify.search.climb import LARGEST_RADIUS, next_attempt
 from milpverify.search.exact import Search
 from milpverify.search.frontier import Undecided
 from milpverify.search.growth import Radii, grow
@@ -24,7 +24,8 @@ class Minimisation:
     def __init__(self, problem: Problem, cost: Cost, settings: Settings) -> None:
         self.problem, self.cost, self.settings = problem, cost, settings
         self.incumbent = Incumbent(problem, cost, settings)
-        self.began, self.doubt, self.climb = clock.now(), Undecided(Reason.TIMED_OUT), Climb()
+        self.began, self.doubt = clock.now(), Undecided(Reason.TIMED_OUT)
+        self.lower_seconds = 0.0  # what the proof of the lower bound took
 
     def run(self) -> Outcome:
         incumbent = self.incumbent
@@ -129,13 +130,13 @@ class Minimisation:
         ceiling = inf if self.cost.norm else 0.0
         while (now := clock.now()) < (until if incumbent.lower > paid else self.settings.deadline):
             proved = max(incumbent.lower - paid, 0)
-            attempt = self.climb.attempt(proved, min(ceiling, self._ceiling(changes)), now, until)
+            attempt = next_attempt(proved, min(ceiling, self._ceiling(changes)), self.lower_seconds, until)
             if attempt is None or proved > enough * self._ceiling(changes):
                 return
             # Every count from this one up is covered by the ball that leaves the count free.
             if self._proves(None, attempt.radius, attempt.until):
-                self.climb.note(radius := attempt.radius(), clock.now() - now)
-                incumbent.raise_lower(min(paid + radius, incumbent.target))
+                self.lower_seconds = clock.now() - now
+                incumbent.raise_lower(min(paid + attempt.radius(), incumbent.target))
             else:
                 ceiling = attempt.top
 

@@ -17,7 +17,7 @@ class Tree:
 
     def __init__(self, top: Branch) -> None:
         self.top, self.seconds, self.done = top, 0.0, 0.0
-        self.was_tried = self.is_replaced = False
+        self.trials, self.is_replaced = 0, False
         self._least_seconds = tuning.FIRST_LOW_RANK_STEPS * step_seconds(top.base.relaxation)
 
     @cached_property
@@ -35,7 +35,7 @@ class Tree:
     @property
     def is_due(self) -> bool:
         """Whether the linear search has taken so long, and has so much left, that they should have a try."""
-        if self.was_tried or self.done >= 1 or self.seconds < self._least_seconds:
+        if self.done >= 1 or self.seconds < self._least_seconds:
             return False
         is_long = self.seconds * (1 - self.done) > tuning.SEMIDEFINITE_ROUNDS_AHEAD * self.trial_seconds * self.done
-        return is_long and self.seconds > tuning.SEMIDEFINITE_PATIENCE * self.trial_seconds
+        return is_long and self.seconds > tuning.SEMIDEFINITE_PATIENCE * 10**self.trials * self.trial_seconds

@@ -69,6 +69,8 @@ class Lifting:
         self.rectified = self.view.kinds.rectified
         self.prover = Prover(self.view, base.start, plan)
         self.margin = Target(self.view.size - 1, 1)
+        self.noise = np.random.default_rng(0).standard_normal((self.view.size, GROUP), np.float32)
+        self.noise[:, 0] = 0
         self.resumed: dict[Target, Resumed] = {}
 
     def problems(self, balls: Balls) -> low_rank.Problems:
@@ -82,22 +84,24 @@ class Lifting:
     def ranges(self, bounds: Bounds) -> Ranges:
         return Ranges(*bounds.copy(), self.view.kinds.unstable(*bounds), self.view.kinds.zero(bounds.high))
 
-    def solve(self, problems: low_rank.Problems, ranges: Ranges, targets: list[Target]) -> list[Solution]:
+    def solve(self, problems: low_rank.Problems, ranges: Ranges, targets: list[Target], effort: int = 1) -> list[Solution]:
         """Search for the multipliers of up to BATCH targets."""
         iterate, means, overall = problems.iterate, problems.means, problems.overall
         steps = tuning.LOW_RANK_STEPS if self.margin in self.resumed else tuning.FIRST_LOW_RANK_STEPS
+        rates = low_rank.Rates(**tuning.LOW_RANK_RATES)
         starts = [self._start(target, ranges) for target in targets]
         problems.low[:], problems.high[:] = ranges.low, ranges.high
-        problems.passes.cost[:] = problems.passes.velocity[:] = 0
+        problems.passes.cost[:] = problems.passes.velocity[:] = overall.input_scale[:] = 0
         for group in range(BATCH):
             lanes, index = slice(group * GROUP, (group + 1) * GROUP), min(group, len(targets) - 1)
             (variable, sign), start = targets[index], starts[index]
             for plane, known in zip(iterate, (start.pull, *start.multipliers[..., None], start.tilt[:, None]), strict=True):
                 plane[:, lanes] = known
+            iterate.pull[:, lanes] += rates.noise * abs(start.pull[:, :1]) * self.noise
             iterate.pull[start.unstable != ranges.unstable, lanes] = 0  # Its meaning has changed.
             overall.scale[0, lanes], overall.prices[:BALL_KINDS, lanes] = start.overall[0], start.overall[1:, None]
             problems.passes.cost[variable, lanes] = sign * start.cost
-        low_rank.search(problems, low_rank.Rates(**tuning.LOW_RANK_RATES), steps)
+        low_rank.search(problems, rates, effort * steps)
         solutions = []
         for lane, target, start in zip(range(0, LANES, GROUP), targets, starts, strict=False):
             found = np.array([plane[:, lane] for plane in means], float)
@@ -128,7 +132,7 @@ class Lifting:
             start = margin.times(gamma / margin.cost, cost)
             start.multipliers[0, -1] = gamma
             return start
-        pull = np.random.default_rng(0).normal(0, 1e-4, (size, GROUP)).astype(np.float32)
+        pull = 1e-4 * self.noise
         pull[self.view.inputs :] *= ranges.unstable[self.view.inputs :, None]
         multipliers, margins = np.zeros((3, size), np.float32), self.view.margins
         multipliers[0, margins] = tuning.LOW_RANK_GAMMA / width[margins]

@@ -22,12 +22,15 @@ from milpverify.activations import Kind
 from milpverify.arrays import Floats
 from milpverify.bounding.balls import TINY, Balls
 from milpverify.bounding.lagrangian import block_product
-from milpverify.bounding.lanes import Vector, group_first, group_sum, load, store, where
+from milpverify.bounding.lanes import GROUP, LANES, Vector, group_first, group_sum, load, store, where
 from milpverify.bounding.program import Program
 from milpverify.jit import inner, inplace
 
 NARROW = 1e-4
 """A range is treated as at least this wide, so that no step divides by zero. Ranges begin near 1."""
+
+SLOWEST = 0.2
+"""However damped a step is, it counts as this share of a whole one."""
 
 
 class Rates(NamedTuple):
@@ -35,10 +38,10 @@ class Rates(NamedTuple):
 
     first_pull: float  # the share of the way that a pull moves to its new value, in the first step
     last_pull: float  # the same in the last step
-    input_pull: float  # the factor of both for inputs
     momentum: float
     inflation: float  # Spread is pulled this much too hard, which leaves the Lagrangian strictly convex.
     least_curvature: float  # of a ReLU, relative to the mean pull
+    least_input_pull: float  # An input has the curvature of at least this share of the inputs' mean pull.
     softness: float  # The kink of |z[0]| is rounded over this share of the spread.
     tilt: float  # how fast the tilt's memory follows, which takes that rounding back
     chord: float
@@ -51,6 +54,11 @@ class Rates(NamedTuple):
     decay: float  # The steps on multipliers have shrunk by this share at the end.
     brake: float  # All steps shrink by up to this share while the pulls swing to and fro,
     recovery: float  # and grow again by this one.
+    settled: float  # A swing is ignored if the relative square of the change is far below this.
+    first_damping: float  # They start at this share.
+    caution: float  # how much the multipliers slow down while the pulls still change
+    haste: float  # A damped step counts as this many times its share of a whole one.
+    noise: float  # A search that resumes gets this share of each pull as new spread, for the rank it has lost.
     averaged: float  # The result is the mean over this last share of the steps.
 
 
@@ -97,6 +105,8 @@ class Overall(NamedTuple):
 
     ordinary: Floats  # 1 in the first lane of each group, and 0 in the others
     scale: Floats  # the mean over the unstable neurons of |pull| * width
+    input_scale: Floats  # the mean size of the pulls on the inputs
+    damping: Floats
     prices: Floats
 
 
@@ -151,8 +161,8 @@ def _move_inputs(problems: Problems, rates: Rates, pace: Vector, share: float) -
     passes, means, prices, balls = problems.passes, problems.means, problems.overall.prices, problems.balls
     ordinary, inputs = load(problems.overall.ordinary, 0), problems.program.inputs
     count, l1, l2 = load(prices, 0) / balls.l0, load(prices, 1) / balls.l1, load(prices, 2) / balls.l2_squared
-    least = load(problems.overall.scale, 0) * (rates.least_curvature / inputs) + 1e-15
-    changed = length = energy = 0 * ordinary
+    least = load(problems.overall.input_scale, 0) * rates.least_input_pull + 1e-15
+    changed = length = energy = pulled = 0 * ordinary
     for v in range(inputs):
         low, high, pull = problems.low[v] - NARROW, problems.high[v] + NARROW, load(problems.iterate.pull, v)
         along, across = group_first(pull), _square(pull * (1 - ordinary)) + least * least
@@ -176,12 +186,13 @@ def _move_inputs(problems: Problems, rates: Rates, pace: Vector, share: float) -
             linear = slope - own * (low + high)
             x = (pull + linear * ordinary) / (-2 * (own + l2))
             changed, length = changed + 1, length + abs(x)
-        energy += x * x
+        energy, pulled = energy + x * x, pulled + abs(pull)
         store(passes.value, v, x)
         if share > 0:
             _blend(means.ss, v, own + l2, share)
             _blend(means.s, v, linear, share)
             _blend(means.position, v, x, share)
+    store(problems.overall.input_scale, 0, group_sum(pulled) / inputs)
     usage = group_first(changed), group_first(length), group_sum(energy)
     for ball in range(len(usage)):
         excess = _clip(usage[ball] / balls[ball] - 1, 1) * int(balls[ball] < math.inf)
@@ -320,7 +331,7 @@ def _backward(
                 change_size += width * width * change * change
                 last_size += width * width * velocity * velocity
                 pull_size += width * width * pull * pull
-                velocity = rates.momentum * velocity + rate * change * (rates.input_pull if v < program.inputs else 1.0)
+                velocity = rates.momentum * velocity + rate * change
                 store(passes.velocity, v, velocity)
                 store(pulls, v, pull + velocity)
                 if v < program.inputs:
@@ -342,18 +353,29 @@ def _backward(
 
 
 @inplace
-def search(problems: Problems, rates: Rates, steps: int) -> None:
-    """Take so many steps from `iterate`. The last rows of `prices` get the mean price of a unit of each ball."""
-    first_averaged = min(int(steps * (1 - rates.averaged)), steps - 1)
-    damping = 0 * load(problems.overall.ordinary, 0) + 1
+def search(problems: Problems, rates: Rates, steps: int) -> int:
+    """Go on from `iterate` for so many steps, or for more if they are damped. Returns the number taken.
+
+    The last rows of `prices` get the mean price of a unit of each ball.
+    """
+    dampings, late, taken, averaged = problems.overall.damping, 0.0, 0, 0
+    damping = 0 * load(problems.overall.ordinary, 0) + rates.first_damping
     calm = 0.3 * damping
-    for step in range(steps):
-        late, share = step / steps, 1 / (step - first_averaged + 1) if step >= first_averaged else 0.0
+    while late < 1:
+        store(dampings, 0, damping)
+        advance = 0.0
+        for lane in range(0, LANES, GROUP):
+            advance += min(dampings[0, lane] * rates.haste, 1) * (GROUP / LANES)
+        late += (advance if advance > SLOWEST else SLOWEST) / steps
+        taken, averaged = taken + 1, averaged + int(late > 1 - rates.averaged)
+        share = 1 / averaged if averaged else 0.0
         rate = damping * (rates.first_pull + (rates.last_pull - rates.first_pull) * late)
-        pace = calm * (1 - rates.decay * late)
+        pace = calm * (1 - rates.decay * min(late, 1))
         _move_inputs(problems, rates, pace, share)
         _forward(problems, rates)
         cosine, change = _backward(problems, rates, rate, pace, calm, share)
-        damping = min(max(damping * (1 + rates.recovery + rates.brake * min(cosine, 0)), 0.02), 1)
+        swing = min(cosine, 0) * change / (change + rates.settled)
+        damping = min(max(damping * (1 + rates.recovery + rates.brake * swing), 0.02), 1)
         # Multipliers wait while the pulls are far from settled, since the violations then mean little.
-        calm = damping / (1 + change)
+        calm = damping / (1 + rates.caution * change)
+    return taken

@@ -10,9 +10,10 @@ from milpverify.arrays import Floats
 from milpverify.bounding.branch import Branch
 from milpverify.bounding.methods import Evidence, Tightened
 from milpverify.bounding.relaxation import Bounds
-from milpverify.bounding.semidefinite.lifting import BATCH, Lifting, Target
+from milpverify.bounding.semidefinite.lifting import BATCH, Lifting, Solution, Target
 from milpverify.bounding.semidefinite.low_rank import Problems
 from milpverify.bounding.semidefinite.plan import make_plan
+from milpverify.bounding.semidefinite.terms import Ranges
 
 
 @dataclass(eq=False)
@@ -105,20 +106,27 @@ class Semidefinite:
         for solution in lifting.solve(problems, ranges, targets):
             variable, sign = solution.target
             known = ranges.low[variable] if sign > 0 else -ranges.high[variable]
-            least_gain = tuning.LEAST_PROGRESS * (ranges.high[variable] - ranges.low[variable])
             if solution.target == lifting.margin:
-                proved = lifting.prove(solution, ranges, problems.balls)
-                self.margin_bound = max(self.margin_bound, proved)
-                if resumed := lifting.resumed.get(lifting.margin):
-                    self.influence, self.is_stale = np.linalg.norm(resumed.pull, axis=1), False
-                    self.position, self.values = solution.position, solution.values
-            elif solution.estimate > known + least_gain:
-                proved = lifting.prove(solution, ranges, problems.balls)
+                self._take_margin(problems, ranges, solution)
+            elif solution.estimate > known + tuning.LEAST_PROGRESS * (ranges.high - ranges.low)[variable]:
                 ends = bounds.low if sign > 0 else bounds.high
-                ends[variable] = sign * max(known, proved)
+                ends[variable] = sign * max(known, lifting.prove(solution, ranges, problems.balls))
             if self.margin_bound > 0 or bounds.low[variable] > bounds.high[variable]:
                 return variable
         return None
+
+    def _take_margin(self, problems: Problems, ranges: Ranges, solution: Solution) -> None:
+        """Prove the margin's bound. Where that falls far short of the search's estimate, the search goes on."""
+        lifting = self.lifting
+        for retries_left in reversed(range(tuning.MARGIN_RETRIES + 1)):
+            self.margin_bound = max(self.margin_bound, lifting.prove(solution, ranges, problems.balls))
+            lacking = max(-self.margin_bound, 0)
+            if not (retries_left and lacking and solution.estimate > -(1 - tuning.MARGIN_SHORTFALL) * lacking):
+                break
+            [solution] = lifting.solve(problems, ranges, [lifting.margin], tuning.RETRY_EFFORT)
+        if resumed := lifting.resumed.get(lifting.margin):
+            self.influence, self.is_stale = np.linalg.norm(resumed.pull, axis=1), False
+            self.position, self.values = solution.position, solution.values
 
     def _note_progress(self, targets: list[Target], before: Bounds, after: Bounds) -> None:
         neurons, sides = np.array([(variable, sign < 0) for variable, sign in targets], int).reshape(-1, 2).T
