@@ -330,6 +330,16 @@ SOFTNESS = 0.03
 EXPLORING_RATES = (1.0, 0.6, 0.5)
 """The rates of the long steps down leaky gradients with which a restart begins."""
 
+TEMPERATURES, ANNEALING_RATES = np.geomspace(0.8, 0.02, 30), np.geomspace(0.5, 0.12, 30)
+"""The steps of annealing. It is left out of the first attack on a small circuit, which mostly needs none."""
+
+RADIUS_GAIN, RADIUS_RATE = 10.0, 1.3
+"""An annealed candidate's radius changes by up to the second value times the squared rate. It does so in full
+where the margin is one part in the first value of what it is at the sample."""
+
+TEMPERATURE_SPREAD, COOLED_RATES = 0.7, np.array([0.2, 0.15])
+"""Each candidate's temperatures have a log-normal factor. The steps that then rank them have these rates."""
+
 NEWTON_STEPS = 5
 """The best move in a box is found by Newton steps. Each saturates more inputs, and these leave few."""
 

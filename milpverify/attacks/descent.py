@@ -98,8 +98,36 @@ def explore(space: SearchSpace, batch: Candidates, corner: Corner) -> Candidates
     steps, leak = batch.steps, space.leaky_slopes(len(batch.aims))
     for rate in tuning.EXPLORING_RATES:
         if not space.expired:
-            gradient = space.gradient(space.evaluate(steps, batch.aims), steps, leak)
+            evaluation = space.evaluate(steps, batch.aims)
+            gradient = space.gradient(evaluation, steps, np.maximum(evaluation.values > space.passes.floor, leak))
             steps = steps + rate * (corner(gradient) - steps)
+    return batch._replace(steps=np.nan_to_num(steps, posinf=0, neginf=0))
+
+
+def anneal(space: SearchSpace, norm: Norm, batch: Candidates, radius: float) -> Candidates:
+    """Frank-Wolfe down the gradients of ReLUs whose kinks are rounded, at first widely and then ever less.
+
+    slope = (1 + z / sqrt(z^2 + width^2)) / 2,   width = temperature * how far the batch has moved that z
+
+    A candidate then feels the units that it is about to switch, and does not stop at the first ridge. Each
+    has a ball of its own, which grows while its margin is positive and shrinks while it is negative.
+    """
+    steps, aims = batch.steps, batch.aims
+    at_base, z = (np.zeros((space.passes.size, count), space.dtype) for count in (1, len(aims)))
+    space.evaluate(0 * steps[:1], aims[:1], at_base)
+    radii = np.full(len(aims), radius)
+    heat = np.exp(space.random.normal(0, tuning.TEMPERATURE_SPREAD, len(aims))).astype(space.dtype)
+    for temperature, rate in zip(tuning.TEMPERATURES.tolist(), tuning.ANNEALING_RATES.tolist(), strict=True):
+        if space.expired:
+            break
+        evaluation = space.evaluate(steps, aims, z)
+        moved = np.square(z - at_base).mean(axis=1, keepdims=True) + np.finfo(space.dtype).tiny
+        slopes = 0.5 + 0.5 * z / np.sqrt(z * z + moved * (temperature * heat) ** 2)
+        lacking = np.clip(tuning.RADIUS_GAIN * evaluation.worst / space.distances[aims], -1, 1)
+        growth = np.exp(tuning.RADIUS_RATE * rate**2 * np.nan_to_num(lacking))
+        radii, steps = radii * growth, space.clip(steps * growth[:, None].astype(space.dtype))
+        corner = corner_of(space, norm, radii)
+        steps = steps + rate * (corner(space.gradient(evaluation, steps, slopes)) - steps)
     return batch._replace(steps=np.nan_to_num(steps, posinf=0, neginf=0))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from milpverify import tuning
 from milpverify.arrays import Floats
-from milpverify.attacks.descent import FAR, approach, corner_of, explore, retreat
+from milpverify.attacks.descent import FAR, anneal, approach, corner_of, explore, retreat
 from milpverify.attacks.linear import size
 from milpverify.attacks.space import Candidates, SearchSpace
 from milpverify.attacks.walk import polished
@@ -18,14 +18,19 @@ class NearestSearch:
         self.space, self.norm, self.best = space, norm, space.best_witness(cost)
         self.pool = approach(space, norm, space.rivals(effort), tuning.FIRST_LOOK).best()
         self._count, self._turns = space.afford(tuning.NEAREST_BATCH, 10), 0
+        self._anneals = (effort > 1 or space.is_large) and not space.has_few_inputs
 
     def turn(self) -> None:
         space, norm, best = self.space, self.norm, self.best
         starts = batch = self._restarts()
         if space.has_few_inputs or self.pool.scores[0] >= FAR or (self._turns and best.witness is None):
             starts = batch = batch.join(self._sampled())
-        seen = self.pool
-        for share, rates in tuning.NEAREST_STAGES:
+        seen, stages = self.pool, tuning.NEAREST_STAGES
+        if self._anneals and self.pool.scores[0] < FAR:
+            radius = float(size(norm, self.pool.steps[:1] + space.base_step)[0])
+            batch = anneal(space, norm, batch if self._turns else self.pool.join(batch), radius)
+            stages = ((1.0, tuning.COOLED_RATES), *stages[1:])
+        for share, rates in stages:
             carried = batch if share == 1 else batch.best(round(share * self._count) + 1)
             batch = approach(space, norm, carried, rates)
             seen = seen.join(batch)

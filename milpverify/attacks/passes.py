@@ -39,12 +39,15 @@ class Passes:
             )
             self._layers.append(_Layer(writes, layer.reads, matrix, matrix.T, bias, layer.activation))
 
-    def values(self, points: Floats) -> Floats:
+    def values(self, points: Floats, preactivations: Floats | None = None) -> Floats:
+        """Each neuron's z is written to `preactivations` too, if that is given."""
         values = np.empty((self.size, points.shape[1]), self.dtype)
         values[: self.inputs] = points
         for writes, reads, matrix, _, bias, activation in self._layers:
             z = matrix @ values[reads]
             z += bias
+            if preactivations is not None:
+                preactivations[writes] = z
             values[writes] = activation.value(z) if activation else z
         return values
 

@@ -59,6 +59,7 @@ class SearchSpace:
         self.base_step: Floats = ((self.base - region.centre) * region.weights).astype(self.dtype)
         self.movable = region.low < region.high
         self.has_few_inputs = bool(self.movable.sum() <= tuning.SAMPLED_INPUTS)
+        self.is_large = self.passes.work > tuning.CHEAP_WORK
         self._origin: Floats = self.base.astype(self.dtype)
         self._unit: Floats = (1 / region.weights).astype(self.dtype)
         self._gradient_unit = self._unit * self.movable
@@ -119,8 +120,8 @@ class SearchSpace:
         clipped: Floats = np.minimum(np.maximum(steps, self.low), self.high)
         return clipped
 
-    def evaluate(self, steps: Floats, aims: Ints) -> Evaluation:
-        values, margins = self._margins(steps)
+    def evaluate(self, steps: Floats, aims: Ints, preactivations: Floats | None = None) -> Evaluation:
+        values, margins = self._margins(steps, preactivations)
         rows = self._rows[aims]
         own = margins[rows, np.arange(len(aims))[:, None]]
         return Evaluation(values, rows, own, own.max(axis=1))
@@ -130,8 +131,8 @@ class SearchSpace:
         margins = self._margins(steps)[1][self._rows].max(axis=1)
         return Candidates(steps, margins.argmin(axis=0), margins.min(axis=0))
 
-    def _margins(self, steps: Floats) -> tuple[Floats, Floats]:
-        values = self.passes.values((steps * self._unit + self._origin).T)
+    def _margins(self, steps: Floats, preactivations: Floats | None = None) -> tuple[Floats, Floats]:
+        values = self.passes.values((steps * self._unit + self._origin).T, preactivations)
         margins = self._outputs @ values[self.passes.outputs] + self._offset[:, None]
         if self._inputs is not None:
             margins += self._inputs @ values[: self.passes.inputs]
@@ -146,10 +147,12 @@ class SearchSpace:
         draws = self.random.random((self.passes.size, count), self.dtype)
         return np.where(draws > 1 - steepness / 6, 1, draws * steepness)
 
-    def gradient(self, evaluation: Evaluation, steps: Floats, leak: Floats | None = None) -> Floats:
+    def gradient(self, evaluation: Evaluation, steps: Floats, slopes: Floats | None = None) -> Floats:
         """For each candidate, the gradient in its step of a smoothed largest margin.
 
         gradient = sum over its rows of  softmax(margins / softness) * the row's gradient
+
+        `slopes` may replace those of the ReLUs.
         """
         mix = np.ones_like(evaluation.margins)
         if mix.shape[1] > 1:
@@ -162,9 +165,8 @@ class SearchSpace:
         adjoint[self.passes.outputs] = (mix[:, None] @ self._outputs[evaluation.rows])[:, 0].T
         if self._inputs is not None:
             adjoint[: self.passes.inputs] = (mix[:, None] @ self._inputs[evaluation.rows])[:, 0].T
-        active = evaluation.values > self.passes.floor
-        slopes = self.passes.backward(adjoint, active if leak is None else np.maximum(active, leak))
-        gradient: Floats = np.multiply(slopes.T, self._gradient_unit, order="C")
+        by_input = self.passes.backward(adjoint, evaluation.values > self.passes.floor if slopes is None else slopes)
+        gradient: Floats = np.multiply(by_input.T, self._gradient_unit, order="C")
         return gradient
 
     def noise(self, count: int) -> Floats:
