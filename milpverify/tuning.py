@@ -315,6 +315,9 @@ HEURISTIC_EFFORT = 4
 CHEAP_WORK = 80_000
 """Up to this many multiply-adds, a pass costs no more than its NumPy calls. Beyond that, batches shrink."""
 
+ROBUST_SHARE = 0.03
+"""A large circuit is bounded before it is attacked, if one long step leaves this share of every margin."""
+
 SAMPLED_INPUTS = 32
 """Up to this many inputs, random points cover enough of the region to be worth trying from the start."""
 

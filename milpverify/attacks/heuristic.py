@@ -1,10 +1,16 @@
 """Our best attacks. `effort` scales the number of restarts, and `seed` chooses them."""
 
+from math import inf
+
+import numpy as np
+
 from milpverify import tuning
 from milpverify.arrays import Floats
+from milpverify.attacks.descent import corner_of, descend
 from milpverify.attacks.lowest import lower_margin
 from milpverify.attacks.nearest import NearestSearch
-from milpverify.attacks.space import SearchSpace, attempt
+from milpverify.attacks.passes import passes_work
+from milpverify.attacks.space import SearchSpace, attempt, ball_of
 from milpverify.attacks.supports import SupportSearch
 from milpverify.problem import Problem
 from milpverify.regions import COSTS, Cost, Norm
@@ -26,6 +32,21 @@ def find_cheapest(
         return _nearest(space, cost, cost.norm, effort)
 
     return attempt(problem, deadline, seed, search)
+
+
+def looks_robust(problem: Problem) -> bool:
+    """Whether the circuit is large, and one step to the far side of the region leaves much of every margin.
+
+    Bounds will then mostly settle the region far sooner than an attack would give up.
+    """
+    region = problem.region
+    if not (region.is_bounded and passes_work(problem.circuit) > tuning.CHEAP_WORK):
+        return False
+    with np.errstate(all="ignore"):
+        space = SearchSpace(problem, inf)
+        corner = corner_of(space, *(ball_of(region) or ("linf", inf)))
+        *_, moved = descend(space, space.rivals(1), corner, np.ones(1))
+    return bool((moved.scores > tuning.ROBUST_SHARE * space.distances[moved.aims]).all())
 
 
 def _is_sparse(space: SearchSpace) -> bool:

@@ -19,6 +19,11 @@ class _Layer(NamedTuple):
     activation: Activation | None
 
 
+def passes_work(circuit: Circuit) -> int:
+    """The multiply-adds of one pass, where a neuron's own work counts as a few."""
+    return int(circuit.weights.nnz + 8 * circuit.size)
+
+
 class Passes:
     """A circuit's layers in one floating-point type. Everything is indexed like the circuit's values.
 
@@ -29,7 +34,7 @@ class Passes:
         self.dtype, self.inputs, self.size = dtype, circuit.inputs, circuit.inputs + circuit.size
         self.outputs = slice(self.size - circuit.outputs, self.size)
         self.floor = np.concatenate([np.full(self.inputs, -np.inf), circuit.floor]).astype(dtype)[:, None]
-        self.work = circuit.weights.nnz + 8 * circuit.size
+        self.work = passes_work(circuit)
         self._layers = []
         for layer in circuit.layers:
             writes = slice(self.inputs + layer.neurons.start, self.inputs + layer.neurons.stop)

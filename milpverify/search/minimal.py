@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 
 from milpverify import clock, tuning
+from milpverify.attacks.heuristic import looks_robust
 from milpverify.bounding.root import out_of_reach
 from milpverify.problem import Outcome, Problem, Settings
 from milpverify.reasons import Reason
@@ -30,7 +31,7 @@ class Minimisation:
     def run(self) -> Outcome:
         incumbent = self.incumbent
         incumbent.offer(self.problem.accept(self.problem.region.nearest))
-        if incumbent.upper > 0:
+        if incumbent.upper > 0 and not looks_robust(self.problem):
             incumbent.attack()
         finished = incumbent.upper == 0 or (self._by_count() if self.cost.count else self._by_norm(None))
         if not finished:

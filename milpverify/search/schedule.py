@@ -65,6 +65,8 @@ def branch_methods(
         incumbent.count(Effort(binaries=unstable))
         yield integer_program
     elif unstable <= (affordable if branch.balls.l2_squared == inf else 0):  # Tangents need all phases.
+        if is_stuck:
+            branch.restore_signs()
         yield linear_program
 
 
