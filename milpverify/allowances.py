@@ -52,8 +52,8 @@ ABOVE_ZERO = 1e-200
 """Stands for a bound that is positive by an unknown amount. Every allowance is far larger."""
 
 # Semidefinite bounds. Their products and factorisations have at most n terms to a sum, and are each charged
-# `bound_rounding` of the sizes of those terms. A Cholesky factorisation that ends is exact for a matrix within
-# (n + 1) u |R'| |R| of its own (Higham, theorem 10.3), and the same holds for the triangular solve after it.
+# `bound_rounding` of the sizes of those terms. A Cholesky factorisation that ends is exact for a matrix
+# within (n + 1) u |R'| |R| of its own (Higham, theorem 10.3), and so is the triangular solve after it.
 
 GRAM_SHIFT = 2
 """Forming G = E E' and factorising it each change entry (i, j) by less than `bound_rounding` of

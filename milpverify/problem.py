@@ -150,8 +150,8 @@ class Settings:
     attacks: bool = True
     bounds: str = "crown"
     conditioning: bool = True
-    splitting: bool = True
     semidefinite: bool = True
+    splitting: bool = True
 
     @property
     def remaining(self) -> float:

@@ -19,7 +19,8 @@ STAGES: dict[str, dict[str, Any]] = {
     "interval": {"bounds": "interval", "conditioning": False, "splitting": False},
     "deeppoly": {"bounds": "deeppoly", "conditioning": False, "splitting": False},
     "crown": {"conditioning": False, "splitting": False},
-    "conditioning": {"splitting": False},
+    "conditioning": {"semidefinite": False, "splitting": False},
+    "semidefinite": {"splitting": False},
     "splitting": {},
 }
 """The stages that `scaling` times, each with the settings that select it.

@@ -184,9 +184,11 @@ MULTIPLY_ADDS_A_SECOND, LOW_RANK_NEURON_COST, STAGE_SECONDS = 6e10, 80, 1.5e-4
 fixed cost of a layer in a proof."""
 
 SEMIDEFINITE_GAP_POWER, SEMIDEFINITE_EXCESS_POWER = 0.5, 0.5
-SEMIDEFINITE_PATIENCE, SEMIDEFINITE_ROUNDS_AHEAD = 1.0, 3.0
-"""A disjunct's search tries a semidefinite bound once it has taken this many times as long as that will, and
-has more left to do than this many rounds of them would take."""
+"""The factors in the score of a neuron to split. See `Semidefinite.branching_neuron`."""
+
+SEMIDEFINITE_PATIENCE, PATIENCE_GROWTH, SEMIDEFINITE_ROUNDS_AHEAD = 0.6, 8, 3.0
+"""A disjunct's search tries semidefinite bounds once it has taken the first value times as long as a round of
+them will, and the second times as long again after each failure. It must have the third times as much left."""
 
 SEMIDEFINITE_GAIN, SEMIDEFINITE_UNSTABLE = 0.5, 50
 """A branch keeps to semidefinite bounds while its margin lacks less than this share of what it lacks by the
@@ -197,7 +199,7 @@ SEMIDEFINITE_COVER, ROUND_SECONDS, MARGIN_EVERY = 0.9, 0.5, 32
 or take this long. It bounds the margin again after this many."""
 
 SEMIDEFINITE_STALL = 0.15
-"""A branch is split once a whole round closes less than this share of what its margin lacks, and of its gaps."""
+"""A branch is split once a round closes less than this share of what its margin lacks, and of its gaps."""
 
 SEMIDEFINITE_PROGRESS, SEMIDEFINITE_MEMORY = 0.2, 0.3
 """As FIRST_PROGRESS and PROGRESS_MEMORY."""
@@ -218,6 +220,10 @@ margin's bound has not risen for this many splits."""
 
 FEW_SUPPORTS = 2000
 """Under an L0 ball with up to this many sets of changed inputs, those are chosen before the phases."""
+
+SPLIT_SUPPORTS, LOCAL_SHARE = 50_000, 0.25
+"""With up to this many such sets, the inputs are split in stretches from the start, if the first layer's
+rows read less than this share of them."""
 
 WIDTH_POWER, GAP_POWER, EXCESS_POWER, LEAST_EXCESS = 0.7, 0.3, 0.5, 0.06
 """The factors in the score of a neuron to split. See `search.branching.branching_neuron`."""

@@ -28,8 +28,15 @@ def make_settings(command: str, options: Options) -> Settings:
 
 
 def describe_settings(settings: Settings) -> Record:
-    """The settings that a stored run must share with one that resumes it."""
-    return {name: getattr(settings, name) for name in SETTINGS}
+    """The settings that a stored run must share with one that resumes it.
+
+    A run names `semidefinite` only if that is off, as `milpverify/1` began without it.
+    """
+    return {
+        name: getattr(settings, name)
+        for name in SETTINGS
+        if name != "semidefinite" or not settings.semidefinite
+    }
 
 
 def run_job(

@@ -26,7 +26,7 @@ Options: TypeAlias = Mapping[str, Any]
 
 EXACT_METHODS = ("exact", "milp")
 METHODS = {
-    **dict.fromkeys(("certify", "verify", "bounds"), (*EXACT_METHODS, *values.BOUND_METHODS)),
+    **dict.fromkeys(("certify", "verify", "bounds"), (*EXACT_METHODS, *values.INCOMPLETE_METHODS)),
     "attack": (*EXACT_METHODS, "heuristic", "fgsm", "bim", "pgd", "jsma"),
 }
 SCALING_ROWS = 5
@@ -145,11 +145,12 @@ class SolvingOptions(ModelOptions, total=False):
 
 
 class SearchOptions(MethodOptions, SolvingOptions, total=False):
-    """The keywords of `bounds`. These four switch off stages of the exact search, for ablations."""
+    """The keywords of `bounds`. These five switch off stages of the exact search, for ablations."""
 
     attacks: Annotated[bool, _ABLATION]
     bounds: Annotated[str, Option(default="crown", check=values.bound_method, setting=True)]
     conditioning: Annotated[bool, _ABLATION]
+    semidefinite: Annotated[bool, _ABLATION]
     splitting: Annotated[bool, _ABLATION]
 
 

@@ -13,7 +13,7 @@ from milpverify.api.answer import prepare_network
 from milpverify.api.jobs import SearchJob, make_settings, run_job
 from milpverify.api.models import Model, load_for_property
 from milpverify.api.options import FilePath, Options, SearchOptions, given, option
-from milpverify.api.values import BOUND_METHODS
+from milpverify.api.values import BOUND_METHODS, INCOMPLETE_METHODS
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
 from milpverify.formats.vnnlib import read_property
@@ -65,7 +65,7 @@ class BoundsJob(SearchJob[str, ScoreBounds]):
 
         circuit, cases = _scoring(self.network), read_property(self.path, self.network).input_cases()
         started = clock.now()
-        if task not in BOUND_METHODS:
+        if task not in INCOMPLETE_METHODS:
             ranges = score_ranges(circuit, list(cases), settings, self.known)
             low, high = np.array([(each.low, each.high) for each in ranges]).T
             reasons = [each.reason.message(each.detail) if each.reason else "" for each in ranges]
@@ -117,7 +117,7 @@ def output_bounds(network: Network, vnnlib: FilePath, options: Options) -> list[
     ranges = {name: _as_executed(network, cases, scores) for name, scores in found.items()}
     low = np.max([low for low, _ in ranges.values()], axis=0)
     high = np.min([high for _, high in ranges.values()], axis=0)
-    relaxed = {name: ends for name, ends in ranges.items() if name in BOUND_METHODS}
+    relaxed = {name: ends for name, ends in ranges.items() if name in INCOMPLETE_METHODS}
     reasons = list(found[method].reasons)
     if _is_pair(network):
         reasons = [reasons[0] or reasons[1]] * 2

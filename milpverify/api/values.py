@@ -14,6 +14,7 @@ from milpverify.records import STAGES
 from milpverify.wording import flag
 
 BOUND_METHODS = ("interval", "deeppoly", "crown")
+INCOMPLETE_METHODS = (*BOUND_METHODS, "sdp")
 
 
 def pair(text: str) -> tuple[float, float]:

@@ -99,7 +99,9 @@ def explore(space: SearchSpace, batch: Candidates, corner: Corner) -> Candidates
     for rate in tuning.EXPLORING_RATES:
         if not space.expired:
             evaluation = space.evaluate(steps, batch.aims)
-            gradient = space.gradient(evaluation, steps, np.maximum(evaluation.values > space.passes.floor, leak))
+            gradient = space.gradient(
+                evaluation, steps, np.maximum(evaluation.values > space.passes.floor, leak)
+            )
             steps = steps + rate * (corner(gradient) - steps)
     return batch._replace(steps=np.nan_to_num(steps, posinf=0, neginf=0))
 

@@ -165,7 +165,9 @@ class SearchSpace:
         adjoint[self.passes.outputs] = (mix[:, None] @ self._outputs[evaluation.rows])[:, 0].T
         if self._inputs is not None:
             adjoint[: self.passes.inputs] = (mix[:, None] @ self._inputs[evaluation.rows])[:, 0].T
-        by_input = self.passes.backward(adjoint, evaluation.values > self.passes.floor if slopes is None else slopes)
+        by_input = self.passes.backward(
+            adjoint, evaluation.values > self.passes.floor if slopes is None else slopes
+        )
         gradient: Floats = np.multiply(by_input.T, self._gradient_unit, order="C")
         return gradient
 

@@ -11,7 +11,7 @@ from milpverify import tuning
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.bounding import sweeps
 from milpverify.bounding.ascent import Rates, Span
-from milpverify.bounding.balls import NO_BALLS
+from milpverify.bounding.balls import NO_BALLS, Balls
 from milpverify.bounding.lanes import LANES, aligned
 from milpverify.bounding.propagate import near_corner
 from milpverify.bounding.relaxation import Bounds, Relaxation, relax
@@ -29,7 +29,9 @@ class BoxBounds(NamedTuple):
     rest: Bounds  # the part of the box that may still violate, with bounds on its neurons
 
 
-def bound_tile(view: Relaxation, edges: Ints, bounds: Bounds, wanted: Bools) -> BoxBounds:
+def bound_tile(
+    view: Relaxation, edges: Ints, bounds: Bounds, wanted: Bools, balls: Balls = NO_BALLS
+) -> BoxBounds:
     """Bound up to LANES boxes, each a row of `bounds`. `edges` divides the outputs into conjunctions.
 
     The neurons get DeepPoly's bounds, and each wanted disjunct a short ascent on α and γ.
@@ -39,7 +41,7 @@ def bound_tile(view: Relaxation, edges: Ints, bounds: Bounds, wanted: Bools) -> 
     work, batch = workspace(size), view.batch(Bounds(bounds.low[lanes], bounds.high[lanes]))
     ascent, layers = sweeps.Ascent(view.fast, 0, Rates(**tuning.BOX_RATES)), Span(0, len(program.layers) - 1)
     sensitivity, ends = aligned(1, inputs, np.float64)[0], np.empty(LANES, int)
-    sweeps.propagate(program, work, NO_BALLS, ascent, layers, np.zeros(size, bool), ends, sensitivity)
+    sweeps.propagate(program, work, balls, ascent, layers, np.zeros(size, bool), ends, sensitivity)
     low, high = batch.low[:size, :count].T.copy(), batch.high[:size, :count].T.copy()
     width = high[:, :inputs] - low[:, :inputs]
     # How far each input can move the unstable neurons, and the open margins.
@@ -51,11 +53,12 @@ def bound_tile(view: Relaxation, edges: Ints, bounds: Bounds, wanted: Bools) -> 
             continue
         batch.multiplier[view.margins], batch.multiplier[first:last] = 0, 1 / (last - first)
         steps = tuning.BOX_STEPS * (1 if last - first == 1 else 2)
-        sweeps.refute(program, work, NO_BALLS, ascent._replace(steps=steps), Span(first, last))
+        sweeps.refute(program, work, balls, ascent._replace(steps=steps), Span(first, last))
         bound, slope = batch.bound[0, :count], batch.coefficient[:inputs, :count].T
         margin[:, index] = np.where(wanted[:, index], np.fmax(bound, low[:, first:last].max(axis=1)), inf)
         is_open = ~(margin[:, index, None] > 0)
-        start, stop = near_corner(low[:, :inputs], high[:, :inputs], slope, bound[:, None])
+        box = Bounds(low[:, :inputs], high[:, :inputs])
+        start, stop = near_corner(*box, slope, bound[:, None]) if balls == NO_BALLS else box
         np.minimum(hull.low, start, out=hull.low, where=is_open)
         np.maximum(hull.high, stop, out=hull.high, where=is_open)
         np.add(on_margins, np.abs(slope) * width, out=on_margins, where=is_open)

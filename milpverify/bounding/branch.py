@@ -91,7 +91,10 @@ class Branch(Cell):
     def adopt(self, bounds: Bounds) -> None:
         """Take tighter bounds on all of the base's variables, and enforce the signs that they decide."""
         was_unstable, origin = self.unstable, self.view.origin
-        self.base, self.bounds = self.base._replace(bounds=bounds), Bounds(bounds.low[origin], bounds.high[origin])
+        self.base, self.bounds = (
+            self.base._replace(bounds=bounds),
+            Bounds(bounds.low[origin], bounds.high[origin]),
+        )
         self.forget_slopes(was_unstable)
         self.restore_signs()
 

@@ -1,5 +1,6 @@
-"""Bounds on every neuron over a region: interval arithmetic, DeepPoly, and α-CROWN."""
+"""Bounds on every neuron over a region: interval arithmetic, DeepPoly, α-CROWN and semidefinite bounds."""
 
+from contextlib import suppress
 from math import inf
 
 import numpy as np
@@ -16,7 +17,8 @@ from milpverify.bounding.workspace import workspace
 from milpverify.network.circuit import Circuit
 from milpverify.regions import Region
 
-METHODS = ("interval", "deeppoly", "crown")
+METHODS = ("interval", "deeppoly", "crown", "sdp")
+"""The incomplete methods, from the cheapest to the tightest."""
 
 
 def back_substitute(
@@ -64,9 +66,14 @@ def neuron_bounds(
         bounds = view.intervals(bounds)
     else:
         bounds = back_substitute(view, bounds, balls, variables >= view.inputs, 0, deadline)
-    if method == "crown":
+    if method in ("crown", "sdp"):
         outputs = variables >= view.margins.start
         bounds = back_substitute(view, bounds, balls, outputs, tuning.ALPHA_STEPS, deadline)
+    if method == "sdp":
+        from milpverify.bounding.semidefinite.ranges import semidefinite_ranges
+
+        with np.errstate(all="ignore"), suppress(FloatingPointError):
+            bounds = semidefinite_ranges(view, bounds, balls, deadline)
     return Bounds(bounds.low[view.inputs :], bounds.high[view.inputs :])
 
 

@@ -19,7 +19,9 @@ def without_last_relu(circuit: Circuit, goal: Goal) -> tuple[Circuit, Goal]:
     if not all(cases):
         return circuit, goal
     distinct = {
-        (case.outputs.tobytes(), case.offset.tobytes(), case.strict.tobytes()): case for some in cases for case in some
+        (case.outputs.tobytes(), case.offset.tobytes(), case.strict.tobytes()): case
+        for some in cases
+        for case in some
     }
     return _before_relu(circuit), tuple(distinct.values())
 
@@ -41,15 +43,19 @@ def _before_relu(circuit: Circuit) -> Circuit:
     size = int(circuit.starts[-2])
     kinds = Kinds(np.r_[circuit.kinds.codes[: size - circuit.outputs], np.full(circuit.outputs, Kind.LINEAR)])
     weights = circuit.weights[:size, : circuit.inputs + size]
-    return Circuit(circuit.inputs, weights, circuit.bias[:size], kinds, circuit.starts[:-1], circuit.rivals[:size])
+    return Circuit(
+        circuit.inputs, weights, circuit.bias[:size], kinds, circuit.starts[:-1], circuit.rivals[:size]
+    )
 
 
 def _cases(conjunction: Conjunction) -> list[Conjunction]:
-    """The conjunction on the ReLUs' z, if each row has at most one positive weight and all share one negative.
+    """The conjunction as cases on the ReLUs' z, or no cases if it lacks the form.
 
-    a relu(y) + offset <= b relu(z)   is   a y + offset <= b relu(z)   and   offset <= b relu(z),
+    Each row may have one positive weight, and all negative weights must be on one output. The row
 
-    of which the second always holds if the offset is negative. Then relu(z) is z in one case, and 0 in the other.
+        a relu(y) + offset <= b relu(z)   is   a y + offset <= b relu(z)   and   offset <= b relu(z),
+
+    of which the second may always hold. Then relu(z) is z in one case, and 0 in the other.
     """
     outputs, offset, strict = conjunction.outputs, conjunction.offset, conjunction.strict
     above, below = outputs.clip(0), outputs.clip(None, 0)

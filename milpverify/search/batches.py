@@ -25,6 +25,9 @@ class BoxBatch:
     def take(self, which: Bools | Ints | slice) -> Self:
         return type(self)(*(column[which] for column in vars(self).values()))
 
+    def tiles(self, size: int) -> list[Self]:
+        return [self.take(slice(start, start + size)) for start in range(0, len(self), size)]
+
     def join(self, *others: Self) -> Self:
         columns = zip(*(vars(batch).values() for batch in (self, *others)), strict=True)
         return type(self)(*map(np.concatenate, columns))

@@ -77,7 +77,9 @@ class TreeNode(NamedTuple):
             return self
         ids, low, high = map(np.array, zip(*self.pending, strict=True))
         branch, semidefinite = self.branch.restricted(ids, Bounds(low, high)), self.semidefinite
-        return self._replace(branch=branch, pending=(), semidefinite=semidefinite and semidefinite.for_child())
+        return self._replace(
+            branch=branch, pending=(), semidefinite=semidefinite and semidefinite.for_child()
+        )
 
     def children(self, variable: int) -> list["TreeNode"]:
         """A neuron's phases, or an input that stays, falls and rises.
@@ -125,33 +127,50 @@ def branching_neuron(branch: Branch, optimum: Optimum) -> int:
 
 def step_branch(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> Step[TreeNode]:
     """Work on a node within the region as it now is, or on the top of its tree with semidefinite bounds."""
-    tree, began = node.tree, clock.now()
+    tree, settings, began = node.tree, incumbent.settings, clock.now()
     if tree and tree.is_replaced:
         return Split([])
     node = node.resumed()
-    if not (tree or node.depth or node.semidefinite) and incumbent.settings.semidefinite:
+    if settings.semidefinite and settings.conditioning and not (tree or node.depth or node.semidefinite):
         tree = Tree(node.branch)
+        if (settings.method == "sdp" or not settings.splitting) and tree.trial_seconds < inf:
+            return _step(root, incumbent, region, node._replace(semidefinite=_semidefinite(node.branch)))
         node = node._replace(tree=tree)
-        if incumbent.semidefinite_helped and tree.is_worth_trying and (again := _try_semidefinite(root, incumbent, region, node)):
-            return again
+        goes_first = incumbent.semidefinite_helped and tree.is_worth_trying
+        if goes_first and (step := _try_semidefinite(root, incumbent, region, node)):
+            return step
     step = _step(root, incumbent, region, node)
     if tree is None:
         return step
     tree.seconds += clock.now() - began
     tree.done += 0.5**node.depth * isinstance(step, Closed)
-    is_over = incumbent.settled or incumbent.settings.remaining <= 0
+    is_over = incumbent.settled or settings.remaining <= 0
     return (not is_over and tree.is_due and _try_semidefinite(root, incumbent, region, node)) or step
 
 
-def _try_semidefinite(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> Step[TreeNode] | None:
-    """A step with semidefinite bounds on the top of a node's tree, if it is worth replacing the tree with."""
+def _semidefinite(branch: Branch) -> "Semidefinite":
+    """Easy queries never come here, and so never load LAPACK or those kernels."""
     from milpverify.bounding.semidefinite.rounds import Semidefinite
 
+    return Semidefinite.of(branch)
+
+
+def _try_semidefinite(
+    root: Root, incumbent: Incumbent, region: Region, node: TreeNode
+) -> Step[TreeNode] | None:
+    """A step with semidefinite bounds on the top of a node's tree, if it should replace that tree."""
     assert node.tree is not None
-    node.tree.trials, top = node.tree.trials + 1, node.tree.top.copy()
-    step = _step(root, incumbent, region, TreeNode(node.disjunct, top, semidefinite=Semidefinite.of(top)))
+    tree, top = node.tree, node.tree.top.copy()
+    tree.trials, semidefinite = tree.trials + 1, _semidefinite(top)
+    _confine(top, root, region)
+    step: Step[TreeNode] | None = None
+    if evidence := tighten(top, [semidefinite.semidefinite_margin], incumbent.settings.deadline):
+        step = Closed(evidence)
+    elif tree.trials > 1 or incumbent.semidefinite_helped or semidefinite.is_ahead(top):
+        # The bounds on the neurons may help where that on the margin does not, but trying them takes long.
+        step = _step(root, incumbent, region, TreeNode(node.disjunct, top, semidefinite=semidefinite))
     helps = isinstance(step, Closed) or (isinstance(step, Split) and step.cells[-1].semidefinite is not None)
-    incumbent.semidefinite_helped = node.tree.is_replaced = helps
+    incumbent.semidefinite_helped = tree.is_replaced = helps
     return step if helps else None
 
 
@@ -159,15 +178,22 @@ def _step(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> S
     """Tighten a node, and split it. It comes back whole if it gave a better witness, or is still narrowing."""
     branch, semidefinite, settings = node.branch, node.semidefinite, incumbent.settings
     _confine(branch, root, region)
-    inherited, methods = branch.margin_bound, branch_methods(branch, incumbent, node.depth, node.stalls, semidefinite)
+    inherited, methods = (
+        branch.margin_bound,
+        branch_methods(branch, incumbent, node.depth, node.stalls, semidefinite),
+    )
     if evidence := tighten(branch, methods, settings.deadline):
         return Closed(evidence)
     is_stalled = branch.margin_bound <= inherited and not semidefinite
     node = node._replace(stalls=(node.stalls + 1) % tuning.STALLS if is_stalled else 0)
     is_linear = not branch.unstable.any()
-    if _gives_witness(root, incumbent, node, is_linear or not settings.splitting) or settings.remaining <= 0:
-        return Split([node])
-    if semidefinite and semidefinite.is_narrowing and not is_linear:
+    is_narrowing = semidefinite is not None and semidefinite.is_narrowing and not is_linear
+    if settings.method == "sdp":
+        return (
+            Split([node]) if is_narrowing or settings.remaining <= 0 else Undecided(Reason.TOO_LOOSE, "sdp")
+        )
+    is_exact = is_linear or not (settings.splitting or is_narrowing)
+    if _gives_witness(root, incumbent, node, is_exact) or is_narrowing or settings.remaining <= 0:
         return Split([node])
     if semidefinite and not semidefinite.is_ahead(branch):
         node = node._replace(semidefinite=None)
@@ -228,4 +254,8 @@ def _variable_to_split(node: TreeNode, is_linear: bool) -> int | None:
             return int(((abs(branch.optimum.mean_values[: len(candidates)]) + 1e-9) * candidates).argmax())
     if is_linear:
         return None
-    return node.semidefinite.branching_neuron(branch) if node.semidefinite else branching_neuron(branch, branch.optimum)
+    return (
+        node.semidefinite.branching_neuron(branch)
+        if node.semidefinite
+        else branching_neuron(branch, branch.optimum)
+    )

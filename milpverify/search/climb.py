@@ -21,15 +21,17 @@ class Attempt(NamedTuple):
     until: float
 
     def radius(self) -> float:
-        late = min((clock.now() - self.began) / (self.until - self.began), 1) if self.until > self.began else 0
+        late = (
+            min((clock.now() - self.began) / (self.until - self.began), 1) if self.until > self.began else 0
+        )
         return self.top - (self.top - self.bottom) * late**3
 
 
 def next_attempt(proved: float, ceiling: float, last_seconds: float, until: float) -> Attempt | None:
     """The step from a radius that took `last_seconds` to prove. None if no worthwhile one fits in the time.
 
-    The time is taken to double with each share CLIMB_DOUBLING of the way to the ceiling. A step spends half of
-    the doublings that are left, and the last step spends all of them.
+    The time is taken to double with each share CLIMB_DOUBLING of the way to the ceiling. A step spends half
+    of the doublings that are left, and the last step spends all of them.
     """
     now = clock.now()
     if not proved:

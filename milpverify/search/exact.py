@@ -17,8 +17,9 @@ from milpverify.search.frontier import Frontier, Split, Step, Undecided
 from milpverify.search.halving import Boxes, halve_boxes, has_few_inputs
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.schedule import root_methods
+from milpverify.search.supports import Supports, has_few_supports, split_supports
 
-OpenCell: TypeAlias = TreeNode | Boxes | Start
+OpenCell: TypeAlias = TreeNode | Boxes | Supports | Start
 
 
 class Search:
@@ -49,13 +50,16 @@ class Search:
     def _first_cells(self) -> list[OpenCell]:
         """Bound the root. What is left is one box to halve, or each open disjunct, the likeliest last."""
         root, settings = self.root, self.settings
-        will_halve = settings.method not in METHODS and settings.splitting and has_few_inputs(root.region)
+        may_split = settings.method not in METHODS and settings.splitting
+        will_halve = may_split and has_few_inputs(root.region)
         if not root.is_empty:
             tighten(root, root_methods(root, self.incumbent, will_halve), settings.deadline)
         self.incumbent.count(Effort(unstable=int(root.unstable.sum())))
         margins, (low, high) = root.margin_bounds(), root.bounds
         if will_halve and not root.is_empty:
             return [Boxes(low[None], high[None], (margins < inf)[None], np.zeros(1))]
+        if may_split and not root.is_empty and has_few_supports(root):
+            return [Supports.first(root)]
         return [Start(int(index), root.bounds) for index in np.argsort(-margins) if margins[index] < inf]
 
     def _step(self, cell: OpenCell) -> Step[OpenCell]:
@@ -66,6 +70,8 @@ class Search:
             with np.errstate(all="ignore"):
                 if isinstance(cell, Boxes):
                     return halve_boxes(root, incumbent, self.region(), cell)
+                if isinstance(cell, Supports):
+                    return split_supports(root, incumbent, cell)
                 node = cell.resumed() if isinstance(cell, TreeNode) else TreeNode.first(root, cell)
                 step = step_branch(root, incumbent, self.region(), node)
         except FloatingPointError:

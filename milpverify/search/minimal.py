@@ -106,7 +106,10 @@ class Minimisation:
                 return not search.frontier.items
             self._raise_lower(changes, clock.now() + pause / 10)
         total = search.left
-        for share, enough in ((tuning.FIRST_SEARCH_SHARE, tuning.NEAR_SHARE), (1 - tuning.LAST_LOWER_SHARE, 1.0)):
+        for share, enough in (
+            (tuning.FIRST_SEARCH_SHARE, tuning.NEAR_SHARE),
+            (1 - tuning.LAST_LOWER_SHARE, 1.0),
+        ):
             if run_until(self.began + share * limit) or stale():
                 return not search.frontier.items
             if search.left > total / 3:

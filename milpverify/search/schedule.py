@@ -47,15 +47,17 @@ def root_methods(root: Root, incumbent: Incumbent, will_halve: bool) -> Iterator
 def branch_methods(
     branch: Branch, incumbent: Incumbent, depth: int, stalls: int, semidefinite: "Semidefinite | None" = None
 ) -> Iterator[Method[Branch]]:
-    """The kernel, any semidefinite round, and HiGHS if the branch is small or has stalled for `stalls` splits."""
+    """The kernel round any semidefinite bounds, then HiGHS if the branch is small or its margin stalls."""
     inherited, settings = branch.margin_bound, incumbent.settings
     if semidefinite and branch.unstable.any():
+        if semidefinite.is_stale or branch.optimum is None:
+            yield from _kernel_methods(branch, settings, depth)
         if semidefinite.is_stale:
-            yield from _kernel_methods(branch, settings, depth) if depth else ()
             yield semidefinite.semidefinite_margin
-            yield from () if depth or branch.optimum else _kernel_methods(branch, settings, depth)
         yield semidefinite.semidefinite_round
     yield from _kernel_methods(branch, settings, depth)
+    if settings.method == "sdp" or (semidefinite and semidefinite.is_narrowing and branch.unstable.any()):
+        return
     while not branch.unstable.any() and branch.restore_signs() and branch.unstable.any():
         yield from _kernel_methods(branch, settings, depth)
     unstable = int(branch.unstable.sum())

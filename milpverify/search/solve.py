@@ -27,18 +27,27 @@ def decide(problem: Problem, settings: Settings, abandon: Callable[[], bool] = l
         from milpverify.search.milp import decide_milp
 
         return decide_milp(problem, settings)
-    incomplete = settings.method in METHODS
-    settings = replace(settings, bounds=settings.method) if incomplete else settings
+    if settings.method == "sdp":
+        settings = replace(settings, attacks=False, bounds="crown", conditioning=True, semidefinite=True)
+    elif settings.method in METHODS:
+        settings = replace(settings, bounds=settings.method)
     incumbent = Incumbent(problem.simplified(), None, settings)
     search = Search(incumbent, lambda: problem.region)
-    if incomplete and search.frontier.items:
+    if settings.method not in ("exact", "sdp") and search.frontier.items:
         if settings.remaining > 0:
             return incumbent.outcome(False, Reason.TOO_LOOSE, settings.method)
         return incumbent.outcome(reason=Reason.TIMED_OUT)
-    done = search.run(lambda: incumbent.settled or clock.now() >= settings.deadline or abandon())
+
+    def is_hopeless() -> bool:
+        """An incomplete method seeks no witness, so one open disjunct ends it."""
+        return settings.method == "sdp" and search.doubt is not None
+
+    done = search.run(
+        lambda: incumbent.settled or clock.now() >= settings.deadline or abandon() or is_hopeless()
+    )
     if incumbent.settled:
         return incumbent.outcome()
-    doubt = search.frontier.undecided if done else Undecided(Reason.TIMED_OUT)
+    doubt = search.frontier.undecided if done or is_hopeless() else Undecided(Reason.TIMED_OUT)
     return incumbent.outcome(False, *doubt) if doubt else incumbent.outcome(proved=True)
 
 

@@ -37,5 +37,11 @@ class Tree:
         """Whether the linear search has taken so long, and has so much left, that they should have a try."""
         if self.done >= 1 or self.seconds < self._least_seconds:
             return False
-        is_long = self.seconds * (1 - self.done) > tuning.SEMIDEFINITE_ROUNDS_AHEAD * self.trial_seconds * self.done
-        return is_long and self.seconds > tuning.SEMIDEFINITE_PATIENCE * 10**self.trials * self.trial_seconds
+        is_long = (
+            self.seconds * (1 - self.done) > tuning.SEMIDEFINITE_ROUNDS_AHEAD * self.trial_seconds * self.done
+        )
+        return (
+            is_long
+            and self.seconds
+            > tuning.SEMIDEFINITE_PATIENCE * tuning.PATIENCE_GROWTH**self.trials * self.trial_seconds
+        )

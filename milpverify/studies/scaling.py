@@ -36,6 +36,18 @@ Both are far beyond what can be solved exactly, and keep memory within a few gig
 MAX_POINTS, MAX_VALUES = 1000, 5_000_000
 """The most rows, and the most numbers in all, that the table of random samples may have."""
 
+KEY_STRIDE = 6
+STAGE_KEYS = {
+    "milp": 0,
+    "interval": 1,
+    "deeppoly": 2,
+    "crown": 3,
+    "conditioning": 4,
+    "splitting": 5,
+    "semidefinite": 2**48,
+}
+"""Stored runs fix these. The first six fill the stride, so the last has keys beyond all of theirs."""
+
 
 @python_words
 def scaling(*models: Model, **options: Unpack[ScalingOptions]) -> "DataFrame":
@@ -140,7 +152,7 @@ class Scaling:
 
     def _key(self, row: int, index: int, stage: str) -> int:
         """A key does not depend on which rows and stages are asked, so a stored run can gain more of both."""
-        return (row * len(self.studies) + index) * len(STAGES) + list(STAGES).index(stage)
+        return (row * len(self.studies) + index) * KEY_STRIDE + STAGE_KEYS[stage]
 
     def _run(self) -> Run:
         queries = [study.job.query for study in self.studies]

@@ -72,7 +72,10 @@ class Prover:
         self.errors = RowErrors(reach + slack, slack)
         # A row of `table` is a neuron's z. After those come the values themselves, and the constant.
         table = sparse.vstack([rows, sparse.eye_array(size + 1)], format="csr")
-        reach, slack = np.r_[self.errors.reach, self.z_reach, 1], np.r_[slack, self.rounding * self.z_reach, self.rounding]
+        reach, slack = (
+            np.r_[self.errors.reach, self.z_reach, 1],
+            np.r_[slack, self.rounding * self.z_reach, self.rounding],
+        )
         self.maps = []
         for stage, following in pairwise(self.stages):
             chosen = np.r_[stage.live[: stage.width], size + stage.live[stage.width :], 2 * size]
@@ -95,7 +98,9 @@ class Prover:
 
 
 class _Proof:
-    """At every violating point,  cost * z >= y' form y + weight * (the terms to come - their ceilings) - debt.
+    """One proof on its way down. At every violating point
+
+        cost * z  >=  y' form y  +  weight * (the terms to come - their ceilings)  -  debt.
 
     A term is at most its ceiling, so the `weight` of those to come may be raised at any time. That is how a
     form that is not quite convex is mended.
@@ -108,7 +113,8 @@ class _Proof:
 
     def run(self) -> float:
         *hidden, inputs = self.prover.stages
-        form, readers = np.zeros((len(self.prover.stages[0].live) + 1,) * 2), None
+        form: Floats = np.zeros((len(self.prover.stages[0].live) + 1,) * 2)
+        readers: Map | None = None  # the rows whose values the form is in, unless it is in the live values
         for stage, rows in zip(hidden, self.prover.maps, strict=True):
             if stage.is_wide and readers:
                 form, readers = self._eliminate(self._compress(form, readers, stage, rows), stage), None
@@ -136,7 +142,10 @@ class _Proof:
     def _lines(self, stage: Stage) -> tuple[Floats, Floats, Ints]:
         """With  value = slope * z + centre + own:  the slopes, the centres, and which have an own part."""
         slope, centre = np.ones(len(stage.live) + 1), np.zeros(len(stage.live) + 1)
-        slope[: stage.width], centre[: stage.width] = self.terms.slope[stage.layer], self.terms.centre[stage.layer]
+        slope[: stage.width], centre[: stage.width] = (
+            self.terms.slope[stage.layer],
+            self.terms.centre[stage.layer],
+        )
         return slope, centre, np.flatnonzero(self.terms.square[stage.layer])
 
     def _charged(self, form: Floats, errors: RowErrors) -> Floats:
@@ -175,7 +184,9 @@ class _Proof:
         scale[free] = square[free] ** -0.5
         scaled = readers.matrix[:, : stage.width] * scale
         gram = scaled @ scaled.T
-        diagonal = gram.diagonal() * (1 + allowances.GRAM_SHIFT * size * self.rounding) + allowances.UNDERFLOW**0.5
+        diagonal = (
+            gram.diagonal() * (1 + allowances.GRAM_SHIFT * size * self.rounding) + allowances.UNDERFLOW**0.5
+        )
         gram.flat[:: size + 1] = diagonal
         root, failed = lapack.dpotrf(gram.T, lower=1, overwrite_a=1)
         if failed:
@@ -183,14 +194,23 @@ class _Proof:
         through = readers.matrix @ (rows.matrix * slope[:, None])
         through[:, -1] += readers.matrix @ centre
         radius = sqrt(square @ own_reach**2)
-        moved = readers.sizes @ np.c_[abs(slope) * rows.errors.reach + abs(centre), abs(slope) * rows.errors.slack]
+        moved = (
+            readers.sizes
+            @ np.c_[abs(slope) * rows.errors.reach + abs(centre), abs(slope) * rows.errors.slack]
+        )
         reach = np.sqrt(diagonal) * radius + moved[:, 0] + moved[:, 1] + readers.errors.slack
-        form = self._charged(form, RowErrors(reach, self.rounding * reach + moved[:, 1] + readers.errors.slack))
+        form = self._charged(
+            form, RowErrors(reach, self.rounding * reach + moved[:, 1] + readers.errors.slack)
+        )
         left = blas.dtrmm(1.0, root, form.T, lower=1, trans_a=1)
         first = blas.dtrmm(1.0, root, left, side=1, lower=1)
-        return Parts(first, np.ones(size), left @ through, through.T @ (form @ through), radius, rows.source_reach)
+        return Parts(
+            first, np.ones(size), left @ through, through.T @ (form @ through), radius, rows.source_reach
+        )
 
-    def _factorisations(self, parts: Parts, factors: Iterable[float]) -> Iterator[tuple[float, Floats, float]]:
+    def _factorisations(
+        self, parts: Parts, factors: Iterable[float]
+    ) -> Iterator[tuple[float, Floats, float]]:
         """For each factor of the weight that makes the form convex in u: the weight, Y', and their error.
 
         The computed [R Y] is exact for a form whose entries differ by a few roundings of |[R Y]|' |[R Y]|.

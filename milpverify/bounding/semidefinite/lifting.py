@@ -8,9 +8,8 @@ import numpy as np
 from milpverify import tuning
 from milpverify.arrays import Bools, Floats
 from milpverify.bounding.balls import Balls
-from milpverify.bounding.branch import Base
 from milpverify.bounding.lanes import GROUP, LANES, aligned
-from milpverify.bounding.relaxation import Bounds
+from milpverify.bounding.relaxation import Bounds, Relaxation
 from milpverify.bounding.semidefinite import low_rank
 from milpverify.bounding.semidefinite.elimination import Prover
 from milpverify.bounding.semidefinite.plan import Plan
@@ -30,6 +29,13 @@ class Target(NamedTuple):
     variable: int
     sign: int
 
+    def known(self, low: Floats, high: Floats) -> float:
+        return float(low[self.variable] if self.sign > 0 else -high[self.variable])
+
+    def tighten(self, bounds: Bounds, proved: float) -> None:
+        ends = bounds.low if self.sign > 0 else bounds.high
+        ends[self.variable] = self.sign * max(self.known(*bounds), proved)
+
 
 class Resumed(NamedTuple):
     """Where a target's search ended, for a cost of this size and with these neurons unstable."""
@@ -42,7 +48,9 @@ class Resumed(NamedTuple):
     unstable: Bools
 
     def times(self, factor: float, cost: float) -> "Resumed":
-        pull, multipliers, overall = (part * np.float32(factor) for part in (self.pull, self.multipliers, self.overall))
+        pull, multipliers, overall = (
+            part * np.float32(factor) for part in (self.pull, self.multipliers, self.overall)
+        )
         return Resumed(pull, multipliers, self.tilt, overall, cost, self.unstable)
 
 
@@ -62,12 +70,13 @@ class Solution(NamedTuple):
 
 
 class Lifting:
-    """Shared by all branches of one base, so a target resumes from the branch that bounded it last."""
+    """It serves all bounds within `start`.
 
-    def __init__(self, base: Base, plan: Plan) -> None:
-        self.view, self.plan = base.relaxation, plan
-        self.rectified = self.view.kinds.rectified
-        self.prover = Prover(self.view, base.start, plan)
+    The branches of one base share it, so a target resumes from the branch that bounded it last.
+    """
+
+    def __init__(self, view: Relaxation, start: Bounds, plan: Plan) -> None:
+        self.view, self.plan, self.prover = view, plan, Prover(view, start, plan)
         self.margin = Target(self.view.size - 1, 1)
         self.noise = np.random.default_rng(0).standard_normal((self.view.size, GROUP), np.float32)
         self.noise[:, 0] = 0
@@ -79,12 +88,16 @@ class Lifting:
         iterate, passes, means = (group(*aligned(len(group._fields), size, np.float32)) for group in groups)
         overall = low_rank.Overall(*aligned(len(low_rank.Overall._fields), 2 * BALL_KINDS, np.float32))
         overall.ordinary[0] = np.arange(LANES) % GROUP == 0
-        return low_rank.Problems(self.view.fast, *np.zeros((2, size), np.float32), balls, iterate, passes, means, overall)
+        low, high = np.zeros((2, size), np.float32)
+        return low_rank.Problems(self.view.fast, low, high, balls, iterate, passes, means, overall)
 
     def ranges(self, bounds: Bounds) -> Ranges:
-        return Ranges(*bounds.copy(), self.view.kinds.unstable(*bounds), self.view.kinds.zero(bounds.high))
+        kinds = self.view.kinds
+        return Ranges(*bounds.copy(), kinds.rectified & kinds.unstable(*bounds), kinds.zero(bounds.high))
 
-    def solve(self, problems: low_rank.Problems, ranges: Ranges, targets: list[Target], effort: int = 1) -> list[Solution]:
+    def solve(
+        self, problems: low_rank.Problems, ranges: Ranges, targets: list[Target], effort: int = 1
+    ) -> list[Solution]:
         """Search for the multipliers of up to BATCH targets."""
         iterate, means, overall = problems.iterate, problems.means, problems.overall
         steps = tuning.LOW_RANK_STEPS if self.margin in self.resumed else tuning.FIRST_LOW_RANK_STEPS
@@ -95,11 +108,16 @@ class Lifting:
         for group in range(BATCH):
             lanes, index = slice(group * GROUP, (group + 1) * GROUP), min(group, len(targets) - 1)
             (variable, sign), start = targets[index], starts[index]
-            for plane, known in zip(iterate, (start.pull, *start.multipliers[..., None], start.tilt[:, None]), strict=True):
+            for plane, known in zip(
+                iterate, (start.pull, *start.multipliers[..., None], start.tilt[:, None]), strict=True
+            ):
                 plane[:, lanes] = known
             iterate.pull[:, lanes] += rates.noise * abs(start.pull[:, :1]) * self.noise
             iterate.pull[start.unstable != ranges.unstable, lanes] = 0  # Its meaning has changed.
-            overall.scale[0, lanes], overall.prices[:BALL_KINDS, lanes] = start.overall[0], start.overall[1:, None]
+            overall.scale[0, lanes], overall.prices[:BALL_KINDS, lanes] = (
+                start.overall[0],
+                start.overall[1:, None],
+            )
             problems.passes.cost[variable, lanes] = sign * start.cost
         low_rank.search(problems, rates, effort * steps)
         solutions = []
@@ -140,7 +158,9 @@ class Lifting:
         overall = np.full(1 + BALL_KINDS, 0.1, np.float32)
         return Resumed(pull, multipliers, np.zeros(size, np.float32), overall, cost, ranges.unstable)
 
-    def _keep(self, target: Target, problems: low_rank.Problems, lane: int, cost: float, unstable: Bools) -> None:
+    def _keep(
+        self, target: Target, problems: low_rank.Problems, lane: int, cost: float, unstable: Bools
+    ) -> None:
         """A search that diverged is forgotten, and so is any new target once the memory is full."""
         iterate, overall = problems.iterate, problems.overall
         pull = iterate.pull[:, lane : lane + GROUP].copy()

@@ -58,7 +58,9 @@ class Rates(NamedTuple):
     first_damping: float  # They start at this share.
     caution: float  # how much the multipliers slow down while the pulls still change
     haste: float  # A damped step counts as this many times its share of a whole one.
-    noise: float  # A search that resumes gets this share of each pull as new spread, for the rank it has lost.
+    noise: (
+        float  # A search that resumes gets this share of each pull as new spread, for the rank it has lost.
+    )
     averaged: float  # The result is the mean over this last share of the steps.
 
 
@@ -89,7 +91,7 @@ class Passes(NamedTuple):
 
 
 class Means(NamedTuple):
-    """The coefficients of each variable's quadratic in z and s, where an input is its own s, and its mean z."""
+    """The coefficients of each variable's quadratic in z and s, and its z and value. An input is its s."""
 
     ss: Floats
     zs: Floats
@@ -170,7 +172,10 @@ def _move_inputs(problems: Problems, rates: Rates, pace: Vector, share: float) -
             up, down = count / high + l1, count / low - l1  # the price's slopes from 0 to the ends
             chord, through_all = (up * high - down * low) / (high - low), (up - down) / (high - low)
             wide = _between(along + chord, across, l2, low, high)
-            rising, falling = _between(along + up, across, l2, 0, high), _between(along + down, across, l2, low, 0)
+            rising, falling = (
+                _between(along + up, across, l2, 0, high),
+                _between(along + down, across, l2, low, 0),
+            )
             own = where(wide >= through_all, wide, min(min(rising, falling), through_all))
             one_sided = where(rising < falling, up - own * high, down - own * low)
             linear = where(wide >= through_all, chord - own * (low + high), one_sided)
@@ -231,7 +236,9 @@ def _forward(problems: Problems, rates: Rates) -> None:
     matrix = program.forward
     for b in range(program.block_of[program.inputs], len(program.edges) - 1):
         first, last = program.edges[b], program.edges[b + 1]
-        block_product(matrix, matrix.spans[b], matrix.spans[b + 1], passes.value, passes.z, first, last - first, False)
+        block_product(
+            matrix, matrix.spans[b], matrix.spans[b + 1], passes.value, passes.z, first, last - first, False
+        )
         for v in range(first, last):
             z = load(passes.z, v) + program.bias[v] * ordinary
             store(passes.z, v, z)
@@ -248,7 +255,9 @@ def _raise(array: Floats, v: int, step: Vector) -> Vector:
 
 
 @inner
-def _unstable_dual(problems: Problems, rates: Rates, v: int, pull: Vector, pace: Vector, share: float) -> Vector:
+def _unstable_dual(
+    problems: Problems, rates: Rates, v: int, pull: Vector, pace: Vector, share: float
+) -> Vector:
     """A step on an unstable ReLU's multipliers, and the Lagrangian's gradient in its z."""
     iterate, passes, means = problems.iterate, problems.passes, problems.means
     low, high, ordinary = problems.low[v], problems.high[v], load(problems.overall.ordinary, 0)
@@ -277,7 +286,9 @@ def _unstable_dual(problems: Problems, rates: Rates, v: int, pull: Vector, pace:
 
 
 @inner
-def _stable_dual(problems: Problems, rates: Rates, v: int, pull: Vector, pace: Vector, share: float) -> Vector:
+def _stable_dual(
+    problems: Problems, rates: Rates, v: int, pull: Vector, pace: Vector, share: float
+) -> Vector:
     """The same for a stable neuron, whose ball has a vector as its multiplier, with a proximal step.
 
     A step on a scalar times |z|^2 would stiffen the problem as it grows, until the pulls diverge.
@@ -314,14 +325,20 @@ def _margin_dual(problems: Problems, rates: Rates, v: int, pace: Vector, share: 
 def _backward(
     problems: Problems, rates: Rates, rate: Vector, pace: Vector, stable_pace: Vector, share: float
 ) -> tuple[Vector, Vector]:
-    """Renew the pulls. Returns the cosine between this change of them and the last, and its relative square."""
+    """Renew the pulls. Returns the cosine of their change with the last one, and its relative square."""
     program, passes, pulls = problems.program, problems.passes, problems.iterate.pull
-    matrix, ordinary, margins = program.backward, load(problems.overall.ordinary, 0), len(problems.low) - program.outputs
+    matrix, ordinary, margins = (
+        program.backward,
+        load(problems.overall.ordinary, 0),
+        len(problems.low) - program.outputs,
+    )
     inflation, unstable = 1 + rates.inflation * (1 - ordinary), 0
     agreement = change_size = last_size = pull_size = scale = 0 * ordinary
     for b in range(len(program.edges) - 2, -1, -1):
         first, last = program.edges[b], program.edges[b + 1]
-        block_product(matrix, matrix.spans[b], matrix.spans[b + 1], passes.dual, passes.dual, first, last - first, False)
+        block_product(
+            matrix, matrix.spans[b], matrix.spans[b + 1], passes.dual, passes.dual, first, last - first, False
+        )
         for v in range(first, last):
             fresh, width = load(passes.dual, v), problems.high[v] - problems.low[v]
             if v < program.inputs or _is_unstable(problems, v):

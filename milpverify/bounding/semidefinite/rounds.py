@@ -1,7 +1,7 @@
 """Semidefinite conditioning of a branch: bounds on its margin and, given that, on the neurons that matter."""
 
 from dataclasses import dataclass, replace
-from math import inf, log
+from math import inf
 
 import numpy as np
 
@@ -38,7 +38,12 @@ class Semidefinite:
     def of(cls, branch: Branch) -> "Semidefinite":
         view = branch.base.relaxation
         progress = np.full((view.size, 2), tuning.SEMIDEFINITE_PROGRESS)
-        return cls(Lifting(branch.base, make_plan(view)), np.ones(view.size), progress, *np.zeros((2, view.size)))
+        return cls(
+            Lifting(view, branch.base.start, make_plan(view)),
+            np.ones(view.size),
+            progress,
+            *np.zeros((2, view.size)),
+        )
 
     def for_child(self) -> "Semidefinite":
         return replace(self, is_narrowing=True, is_stale=True)
@@ -55,7 +60,11 @@ class Semidefinite:
         """
         origin = branch.view.origin
         excess = (self.values[origin] - branch.view.kinds.values(self.position[origin])).clip(1e-9)
-        score = self.influence[origin] * branch.gaps**tuning.SEMIDEFINITE_GAP_POWER * excess**tuning.SEMIDEFINITE_EXCESS_POWER
+        score = (
+            self.influence[origin]
+            * branch.gaps**tuning.SEMIDEFINITE_GAP_POWER
+            * excess**tuning.SEMIDEFINITE_EXCESS_POWER
+        )
         return int(np.where(branch.unstable, np.nan_to_num(score), -1).argmax())
 
     def semidefinite_margin(self, branch: Branch, deadline: float) -> Tightened | Evidence:
@@ -63,15 +72,16 @@ class Semidefinite:
         return self._sweep(branch, [], deadline)
 
     def semidefinite_round(self, branch: Branch, deadline: float) -> Tightened | Evidence:
-        """Bound the most promising ends of unstable neurons, from the inputs on, and the margin among them."""
+        """Bound the most promising ends of unstable neurons, from the inputs on, and often the margin."""
         kinds, before, lacking = self.lifting.view.kinds, branch.base_bounds(), -self.margin_bound
         targets, covered = self._choose_targets(before)
         influence, found = self.influence, self._sweep(branch, targets, deadline)
         if isinstance(found, Tightened):
             after = branch.base_bounds()
             self._note_progress(targets, before, after)
-            left = min(-self.margin_bound / lacking, influence @ kinds.gaps(*after) / (influence @ kinds.gaps(*before)))
-            self.is_narrowing = bool(np.log(left) < covered * log(1 - tuning.SEMIDEFINITE_STALL))
+            gaps_left = influence @ kinds.gaps(*after) / (influence @ kinds.gaps(*before))
+            left = np.fmin(np.divide(-self.margin_bound, lacking), gaps_left)
+            self.is_narrowing = bool(left < (1 - tuning.SEMIDEFINITE_STALL) ** covered)
         return found
 
     def _choose_targets(self, bounds: Bounds) -> tuple[list[Target], float]:
@@ -81,7 +91,10 @@ class Semidefinite:
         promise = np.nan_to_num(weights * (self.progress + tuning.LEAST_PROGRESS)).ravel()
         order = np.argsort(-promise)[: np.count_nonzero(promise > 0)]
         wanted = tuning.SEMIDEFINITE_COVER * promise.sum()
-        count = min(np.searchsorted(promise[order].cumsum(), wanted) + 1, tuning.ROUND_SECONDS / lifting.plan.target_seconds)
+        count = min(
+            np.searchsorted(promise[order].cumsum(), wanted) + 1,
+            tuning.ROUND_SECONDS / lifting.plan.target_seconds,
+        )
         chosen = np.sort(order[: (int(count) // BATCH + 2) * BATCH - 1])  # The margin fills the last batch.
         covered = float(min(promise[chosen].sum() / wanted, 1.0)) if wanted > 0 else 1.0
         return [Target(end // 2, -1 if end % 2 else 1) for end in chosen.tolist()], covered
@@ -104,24 +117,25 @@ class Semidefinite:
         lifting, ranges = self.lifting, self.lifting.ranges(bounds)
         ranges.low[-1] = max(ranges.low[-1], self.margin_bound)
         for solution in lifting.solve(problems, ranges, targets):
-            variable, sign = solution.target
-            known = ranges.low[variable] if sign > 0 else -ranges.high[variable]
-            if solution.target == lifting.margin:
+            target, variable = solution.target, solution.target.variable
+            least_gain = tuning.LEAST_PROGRESS * (ranges.high[variable] - ranges.low[variable])
+            if target == lifting.margin:
                 self._take_margin(problems, ranges, solution)
-            elif solution.estimate > known + tuning.LEAST_PROGRESS * (ranges.high - ranges.low)[variable]:
-                ends = bounds.low if sign > 0 else bounds.high
-                ends[variable] = sign * max(known, lifting.prove(solution, ranges, problems.balls))
+            elif solution.estimate > target.known(*bounds) + least_gain:
+                target.tighten(bounds, lifting.prove(solution, ranges, problems.balls))
             if self.margin_bound > 0 or bounds.low[variable] > bounds.high[variable]:
                 return variable
         return None
 
     def _take_margin(self, problems: Problems, ranges: Ranges, solution: Solution) -> None:
-        """Prove the margin's bound. Where that falls far short of the search's estimate, the search goes on."""
+        """Prove the margin's bound. If it falls far short of the estimate, the search goes on."""
         lifting = self.lifting
         for retries_left in reversed(range(tuning.MARGIN_RETRIES + 1)):
             self.margin_bound = max(self.margin_bound, lifting.prove(solution, ranges, problems.balls))
             lacking = max(-self.margin_bound, 0)
-            if not (retries_left and lacking and solution.estimate > -(1 - tuning.MARGIN_SHORTFALL) * lacking):
+            if not (
+                retries_left and lacking and solution.estimate > -(1 - tuning.MARGIN_SHORTFALL) * lacking
+            ):
                 break
             [solution] = lifting.solve(problems, ranges, [lifting.margin], tuning.RETRY_EFFORT)
         if resumed := lifting.resumed.get(lifting.margin):

@@ -41,7 +41,7 @@ class Ranges(NamedTuple):
 
 
 class RowErrors(NamedTuple):
-    """Each row's products add up to at most `reach` in size. As computed, it is within `slack` of the true z."""
+    """Each row's products add up to at most `reach` in size. Their sum is within `slack` of the true z."""
 
     reach: Floats
     slack: Floats
@@ -96,7 +96,12 @@ def make_terms(
         # Rounding touches a term as its ceiling is taken, and again as it joins the sum by way of its row.
         size += square * own_reach**2 + (abs(zz) * reach + abs(z)) * reach
         ceiling += rounding * size + rows.slack[v] * (2 * abs(zz) * rows.reach[v] + abs(z))
-        terms.square[v], terms.slope[v], terms.centre[v], terms.own_reach[v] = square, slope, centre, own_reach
+        terms.square[v], terms.slope[v], terms.centre[v], terms.own_reach[v] = (
+            square,
+            slope,
+            centre,
+            own_reach,
+        )
         terms.z_square[v], terms.z_linear[v], terms.ceiling[v] = zz, z, ceiling
     for ball in range(len(prices)):
         if prices[ball] > 0:
