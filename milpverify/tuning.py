@@ -188,7 +188,7 @@ SEMIDEFINITE_GAP_POWER, SEMIDEFINITE_EXCESS_POWER = 0.5, 0.5
 
 SEMIDEFINITE_PATIENCE, PATIENCE_GROWTH, SEMIDEFINITE_ROUNDS_AHEAD = 0.6, 8, 3.0
 """A disjunct's search tries semidefinite bounds once it has taken the first value times as long as a round of
-them will, and the second times as long again after each failure. It must have the third times as much left."""
+them will, and the second times as long after each failure. It must have the third times as much left."""
 
 SEMIDEFINITE_GAIN, SEMIDEFINITE_UNSTABLE = 0.5, 50
 """A branch keeps to semidefinite bounds while its margin lacks less than this share of what it lacks by the

@@ -175,7 +175,7 @@ def _try_semidefinite(
 
 
 def _step(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> Step[TreeNode]:
-    """Tighten a node, and split it. It comes back whole if it gave a better witness, or is still narrowing."""
+    """Tighten a node, and split it. It comes back whole with a better witness, or while it narrows."""
     branch, semidefinite, settings = node.branch, node.semidefinite, incumbent.settings
     _confine(branch, root, region)
     inherited, methods = (

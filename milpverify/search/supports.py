@@ -77,7 +77,7 @@ def split_supports(root: Root, incumbent: Incumbent, supports: Supports) -> Step
         root.view, root.edges, Bounds(supports.low, supports.high), supports.wanted, root.balls
     )
     still = Supports(*found.rest, ~(found.margin > 0), supports.starts, supports.stops)
-    if not len(still := still.take(still.wanted.any(axis=1))):
+    if not len(still := still.take(np.flatnonzero(still.wanted.any(axis=1)))):
         return Closed(Evidence("alpha_crown"))
     is_box = (still.stops - still.starts).max(axis=1) == 1
     parts = still.take(~is_box).split() if not is_box.all() else still.take(~is_box)

@@ -84,8 +84,10 @@ class Lifting:
 
     def problems(self, balls: Balls) -> low_rank.Problems:
         """Memory for one thread's searches."""
-        size, groups = self.view.size, (low_rank.Iterate, low_rank.Passes, low_rank.Means)
-        iterate, passes, means = (group(*aligned(len(group._fields), size, np.float32)) for group in groups)
+        size = self.view.size
+        iterate = low_rank.Iterate(*aligned(len(low_rank.Iterate._fields), size, np.float32))
+        passes = low_rank.Passes(*aligned(len(low_rank.Passes._fields), size, np.float32))
+        means = low_rank.Means(*aligned(len(low_rank.Means._fields), size, np.float32))
         overall = low_rank.Overall(*aligned(len(low_rank.Overall._fields), 2 * BALL_KINDS, np.float32))
         overall.ordinary[0] = np.arange(LANES) % GROUP == 0
         low, high = np.zeros((2, size), np.float32)
