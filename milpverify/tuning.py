@@ -138,30 +138,32 @@ FACET_BISECTIONS, FACET_STEPS, FACET_RATE = 14, 24, 10.0
 # Semidefinite bounds
 
 LOW_RANK_RATES = {
-    "first_pull": 0.35,
-    "last_pull": 0.6,
-    "momentum": 0.21,
-    "inflation": 0.009,
-    "least_curvature": 0.00056,
-    "least_input_pull": 0.025,
-    "softness": 0.9,
-    "tilt": 0.16,
+    "first_pull": 0.3,
+    "last_pull": 0.53,
+    "momentum": 0.16,
+    "inflation": 0.008,
+    "least_curvature": 0.001,
+    "least_input_pull": 0.022,
+    "inertia": 0.05,
+    "softness": 0.85,
+    "least_softness": 0.04,
+    "tilt": 0.35,
     "chord": 0.45,
-    "parts": 1.5,
+    "parts": 1.35,
     "curvature_pace": 2.0,
-    "largest_excess": 0.065,
-    "stable": 0.6,
-    "gamma": 0.45,
-    "price": 0.3,
-    "decay": 0.97,
-    "brake": 0.18,
-    "recovery": 0.012,
-    "first_damping": 0.7,
-    "caution": 0.25,
-    "haste": 1.9,
-    "settled": 0.0026,
-    "noise": 0.22,
-    "averaged": 0.1,
+    "largest_excess": 0.07,
+    "stable": 0.65,
+    "gamma": 0.5,
+    "price": 0.24,
+    "decay": 0.98,
+    "brake": 0.27,
+    "recovery": 0.01,
+    "first_damping": 0.85,
+    "caution": 0.15,
+    "haste": 1.3,
+    "settled": 0.004,
+    "noise": 0.4,
+    "averaged": 0.08,
 }
 """The search for multipliers. `bounding.semidefinite.low_rank.Rates` explains each rate."""
 
@@ -172,7 +174,7 @@ MARGIN_SHORTFALL, MARGIN_RETRIES, RETRY_EFFORT = 0.3, 1, 4
 """If the margin's proof falls short of the search's estimate by this share of what it lacks, the search is
 resumed up to this many times, for this many times its usual steps."""
 
-LOW_RANK_GAMMA = 0.055
+LOW_RANK_GAMMA = 0.047
 """A new target starts with the γ at which what the margin lacks is worth this share of the target's range."""
 
 INPUT_FACTORS = (1.0002, 1.001, 1.004, 1.015, 1.05, 1.15, 1.5, 3.0)

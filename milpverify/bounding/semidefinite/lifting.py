@@ -106,7 +106,9 @@ class Lifting:
         rates = low_rank.Rates(**tuning.LOW_RANK_RATES)
         starts = [self._start(target, ranges) for target in targets]
         problems.low[:], problems.high[:] = ranges.low, ranges.high
-        problems.passes.cost[:] = problems.passes.velocity[:] = overall.input_scale[:] = 0
+        problems.passes.cost[:] = problems.passes.velocity[:] = problems.passes.value[
+            :
+        ] = overall.input_scale[:] = 0
         for group in range(BATCH):
             lanes, index = slice(group * GROUP, (group + 1) * GROUP), min(group, len(targets) - 1)
             (variable, sign), start = targets[index], starts[index]

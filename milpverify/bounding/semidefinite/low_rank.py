@@ -42,7 +42,9 @@ class Rates(NamedTuple):
     inflation: float  # Spread is pulled this much too hard, which leaves the Lagrangian strictly convex.
     least_curvature: float  # of a ReLU, relative to the mean pull
     least_input_pull: float  # An input has the curvature of at least this share of the inputs' mean pull.
-    softness: float  # The kink of |z[0]| is rounded over this share of the spread.
+    inertia: float  # of an input, relative to that mean pull
+    softness: float  # The kink of |z[0]| is rounded over this share of the spread,
+    least_softness: float  # and over at least this share of the range.
     tilt: float  # how fast the tilt's memory follows, which takes that rounding back
     chord: float
     parts: float  # for `positive` and `negative`
@@ -146,10 +148,10 @@ def _is_unstable(problems: Problems, v: int) -> bool:
 
 
 @inner
-def _between(along: Vector, across: Vector, l2: Vector, low: float, high: float) -> Vector:
-    """The multiplier of (x - low)(x - high) <= 0, for the pull (along, sqrt(across)) and the term l2 x^2."""
-    at_centre = along + l2 * (low + high)
-    return max(math.sqrt(at_centre * at_centre + across) / (high - low) - l2, 0)
+def _between(along: Vector, across: Vector, square: Vector, least: Vector, low: float, high: float) -> Vector:
+    """The multiplier of (x - low)(x - high) <= 0, for the pull (along, sqrt(across)) and square * x^2."""
+    at_centre = along + square * (low + high)
+    return max(math.sqrt(at_centre * at_centre + across) / (high - low) - square, least / (high - low))
 
 
 @inner
@@ -158,28 +160,30 @@ def _move_inputs(problems: Problems, rates: Rates, pace: Vector, share: float) -
 
     An input minimises  pull * x + ss x^2 + s x,  where that parabola meets the input's price in the balls at
     two or three of low, 0 and high, and lies below it at the other. Without an L0 or L1 ball, it meets it at
-    the ends.
+    the ends. A further term  inertia * |x - its last value|^2  keeps an input with no pull from flapping.
     """
     passes, means, prices, balls = problems.passes, problems.means, problems.overall.prices, problems.balls
     ordinary, inputs = load(problems.overall.ordinary, 0), problems.program.inputs
     count, l1, l2 = load(prices, 0) / balls.l0, load(prices, 1) / balls.l1, load(prices, 2) / balls.l2_squared
     least = load(problems.overall.input_scale, 0) * rates.least_input_pull + 1e-15
+    inertia = load(problems.overall.input_scale, 0) * rates.inertia
+    square = l2 + inertia
     changed = length = energy = pulled = 0 * ordinary
     for v in range(inputs):
         low, high, pull = problems.low[v] - NARROW, problems.high[v] + NARROW, load(problems.iterate.pull, v)
-        along, across = group_first(pull), _square(pull * (1 - ordinary)) + least * least
+        pulled += abs(pull)
+        pull -= 2 * inertia * load(passes.value, v)
+        along, across = group_first(pull), _square(pull * (1 - ordinary))
         if min(balls.l0, balls.l1) < math.inf and problems.low[v] <= 0 <= problems.high[v]:
             up, down = count / high + l1, count / low - l1  # the price's slopes from 0 to the ends
             chord, through_all = (up * high - down * low) / (high - low), (up - down) / (high - low)
-            wide = _between(along + chord, across, l2, low, high)
-            rising, falling = (
-                _between(along + up, across, l2, 0, high),
-                _between(along + down, across, l2, low, 0),
-            )
+            wide = _between(along + chord, across, square, least, low, high)
+            rising = _between(along + up, across, square, least, 0, high)
+            falling = _between(along + down, across, square, least, low, 0)
             own = where(wide >= through_all, wide, min(min(rising, falling), through_all))
             one_sided = where(rising < falling, up - own * high, down - own * low)
             linear = where(wide >= through_all, chord - own * (low + high), one_sided)
-            x = (pull + linear * ordinary) / (-2 * (own + l2))
+            x = (pull + linear * ordinary) / (-2 * (own + square))
             # The mixture of low, 0 and high that has this mean and this second moment.
             mean, second = group_first(x), _square(x)
             at_high = max(max((second - low * mean) / (high - low), mean), 0) / high
@@ -187,11 +191,11 @@ def _move_inputs(problems: Problems, rates: Rates, pace: Vector, share: float) -
             changed, length = changed + at_high + at_low, length + at_high * high - at_low * low
         else:
             slope = l1 if problems.low[v] > 0 else -l1
-            own = _between(along + slope, across, l2, low, high)
+            own = _between(along + slope, across, square, least, low, high)
             linear = slope - own * (low + high)
-            x = (pull + linear * ordinary) / (-2 * (own + l2))
+            x = (pull + linear * ordinary) / (-2 * (own + square))
             changed, length = changed + 1, length + abs(x)
-        energy, pulled = energy + x * x, pulled + abs(pull)
+        energy += x * x
         store(passes.value, v, x)
         if share > 0:
             _blend(means.ss, v, own + l2, share)
@@ -219,10 +223,15 @@ def _answer(problems: Problems, rates: Rates, v: int, z: Vector) -> Vector:
     per_spread = 1 / math.sqrt(variance)
     # Either s points against the pull, or s[0] is held at |z[0]| / 2 and only the spread is free.
     free = math.sqrt((along * along + across) / (mean * mean + variance))
-    curvature = where(-along > abs(mean) * free, free, math.sqrt(across) * per_spread)
+    held = math.sqrt(across) * per_spread
+    curvature = where(-along > abs(mean) * held, free, held)
     curvature = max(curvature, load(problems.overall.scale, 0) * (rates.least_curvature / width**2) + 1e-15)
     kappa = max(along + curvature * abs(mean), 0)
-    tilt = _clip(load(iterate.tilt, v) + mean * per_spread * (1 / rates.softness), 1)
+    tilt = _clip(
+        load(iterate.tilt, v)
+        + mean * min(per_spread * (1 / rates.softness), 1 / (rates.least_softness * width)),
+        1,
+    )
     _blend(iterate.tilt, v, tilt, rates.tilt)
     store(passes.curvature, v, curvature)
     store(passes.kappa, v, kappa)
