@@ -143,7 +143,7 @@ LOW_RANK_RATES = {
     "momentum": 0.16,
     "inflation": 0.008,
     "least_curvature": 0.001,
-    "least_input_pull": 0.022,
+    "least_input_pull": 0.015,
     "inertia": 0.05,
     "softness": 0.85,
     "least_softness": 0.04,

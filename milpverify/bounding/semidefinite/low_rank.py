@@ -41,7 +41,7 @@ class Rates(NamedTuple):
     momentum: float
     inflation: float  # Spread is pulled this much too hard, which leaves the Lagrangian strictly convex.
     least_curvature: float  # of a ReLU, relative to the mean pull
-    least_input_pull: float  # An input has the curvature of at least this share of the inputs' mean pull.
+    least_input_pull: float  # An input's curvature is at least this share of the inputs' mean pull.
     inertia: float  # of an input, relative to that mean pull
     softness: float  # The kink of |z[0]| is rounded over this share of the spread,
     least_softness: float  # and over at least this share of the range.
@@ -151,7 +151,7 @@ def _is_unstable(problems: Problems, v: int) -> bool:
 def _between(along: Vector, across: Vector, square: Vector, least: Vector, low: float, high: float) -> Vector:
     """The multiplier of (x - low)(x - high) <= 0, for the pull (along, sqrt(across)) and square * x^2."""
     at_centre = along + square * (low + high)
-    return max(math.sqrt(at_centre * at_centre + across) / (high - low) - square, least / (high - low))
+    return max(math.sqrt(at_centre * at_centre + across) / (high - low) - square, least)
 
 
 @inner
@@ -165,7 +165,7 @@ def _move_inputs(problems: Problems, rates: Rates, pace: Vector, share: float) -
     passes, means, prices, balls = problems.passes, problems.means, problems.overall.prices, problems.balls
     ordinary, inputs = load(problems.overall.ordinary, 0), problems.program.inputs
     count, l1, l2 = load(prices, 0) / balls.l0, load(prices, 1) / balls.l1, load(prices, 2) / balls.l2_squared
-    least = load(problems.overall.input_scale, 0) * rates.least_input_pull + 1e-15
+    least = max(load(problems.overall.input_scale, 0) * rates.least_input_pull + 1e-15 - l2, 0)
     inertia = load(problems.overall.input_scale, 0) * rates.inertia
     square = l2 + inertia
     changed = length = energy = pulled = 0 * ordinary
