@@ -129,6 +129,10 @@ FACET_MIXING, FACET_TILT = 0.2, 0.15
 """The optimum lies near a corner, where many facets are equally tight. To break ties, the point at which they
 are compared moves this far towards the other targets' optima, and then this far along the slopes."""
 
+VERTEX_LEAN = 2.0
+"""In a facet from a ball's vertices, the line below a ReLU has the slope 1/2 plus this times the optimum's z,
+as a share of its range."""
+
 NESTED_GAP = 0.2
 """A ReLU among a neuron's sources is split into its pieces if it adds this share of the neuron's own gap."""
 
@@ -191,6 +195,9 @@ SEMIDEFINITE_GAP_POWER, SEMIDEFINITE_EXCESS_POWER = 0.5, 0.5
 SEMIDEFINITE_PATIENCE, PATIENCE_GROWTH, SEMIDEFINITE_ROUNDS_AHEAD = 0.6, 8, 3.0
 """A disjunct's search tries semidefinite bounds once it has taken the first value times as long as a round of
 them will, and the second times as long after each failure. It must have the third times as much left."""
+
+SEMIDEFINITE_RISE = 0.7
+"""The search starts again with them if that try leaves the margin lacking less than this share of what it did."""
 
 SEMIDEFINITE_GAIN, SEMIDEFINITE_UNSTABLE = 0.5, 50
 """A branch keeps to semidefinite bounds while its margin lacks less than this share of what it lacks by the

@@ -14,6 +14,9 @@ from milpverify.bounding.reduction import reduce
 from milpverify.bounding.relaxation import Bounds, Relaxation
 from milpverify.bounding.warm_start import MARGIN, WarmStart
 
+FALLING = 1 << 40
+"""The id of an input's falling half is that of the input less this, so that a branch's ids stay in order."""
+
 
 class Base(NamedTuple):
     """What views are made from: the neurons that were unstable at the `start`, and the conjunction's margins.
@@ -70,6 +73,11 @@ class Branch(Cell):
         return self.base.relaxation.origin[self.view.origin]
 
     @property
+    def input_ids(self) -> Ints:
+        """For each input of the view, the root's input that it is, or is a half of."""
+        return self.ids[: self.view.inputs] % FALLING
+
+    @property
     def margin_bound(self) -> float:
         """The lower bound of the margin that the branch steers by. Above 0, the branch is empty."""
         return float(self.bounds.low[MARGIN])
@@ -118,6 +126,31 @@ class Branch(Cell):
         child.warm.multipliers.neurons[:, variables[is_neuron] - inputs] = 0
         child.base = self.base._replace(pinned=pinned)
         return child
+
+    def halve_inputs(self) -> bool:
+        """Write each input that may move both ways as the sum of a falling and a rising half.
+
+        Every point is still in the balls, with one half at 0. False if there was no such input.
+        """
+        both_ways = np.flatnonzero((self.box.low < 0) & (self.box.high > 0))
+        if not len(both_ways):
+            return False
+        base, count = self.base, len(both_ways)
+        relaxation, source = (
+            base.relaxation.with_halves(self.view.origin[both_ways]),
+            self.view.origin[both_ways],
+        )
+        relaxation.origin[:count] -= FALLING
+        order = np.r_[source, : base.relaxation.size]
+        start, bounds = (Bounds(low[order], high[order]) for low, high in (base.start, self.base_bounds()))
+        for each in (start, bounds):
+            each.high[:count] = each.low[count + source] = 0
+        self.base = Base(relaxation, start, bounds, base.pinned[order], base.open_size)
+        old = replace(self.view, origin=self.view.origin + count)
+        # A facet that read a whole input would now read only its rising half.
+        self.view, self.warm = old, self.warm.margin_only()._replace(progress=self.warm.progress[order])
+        self._rebuild()
+        return True
 
     def shrink(self) -> None:
         """Drop what has been decided from the view, if that is much."""

@@ -8,6 +8,7 @@ from milpverify.bounding.branch import Branch, Optimum
 from milpverify.bounding.facets import MOST_SOURCES, Neurons, tightest_facets
 from milpverify.bounding.program import Rows, product
 from milpverify.bounding.reduction import reduce
+from milpverify.bounding.vertices import has_vertices, vertex_facets
 from milpverify.bounding.warm_start import MARGIN
 
 MOST_FACETS = 3
@@ -19,18 +20,23 @@ def add_facets(branch: Branch) -> bool:
     if (optimum := branch.optimum) is None:
         return False
     neurons, rows, bias = _candidates(branch, optimum)
+    if has_vertices(branch.view, branch.balls) and not ((branch.box.low < 0) & (branch.box.high > 0)).any():
+        more_neurons, more_rows, more_bias = _vertex_candidates(branch, optimum)
+        neurons, rows, bias = (
+            np.append(neurons, more_neurons),
+            rows.joined(more_rows),
+            np.append(bias, more_bias),
+        )
     # A facet promises the neuron's coefficient times the amount by which the optimum violates it.
     gain = -optimum.coefficients[neurons] * (
         optimum.values[neurons] - product(rows, optimum.values) - bias
     ).clip(0)
+    order = np.lexsort((-gain, neurons))
+    gain[order[1:][np.diff(neurons[order]) == 0]] = 0  # A neuron gets only its best.
     if not max(0, tuning.FACET_GAIN * -branch.margin_bound) < gain.sum() < np.inf:
         return False
     old, owners, kept = branch.warm.facets, branch.warm.facets.owners, _busy(branch)
-    joined = Rows(
-        np.append(old.rows.starts, old.rows.starts[-1] + rows.starts[1:]),
-        np.append(old.rows.columns, rows.columns),
-        np.append(old.rows.weights, rows.weights),
-    )
+    joined = old.rows.joined(rows)
     first = np.where(np.isin(neurons, owners[kept]), tuning.LATER_SHARE, tuning.FIRST_SHARE).astype(
         np.float32
     )
@@ -67,6 +73,15 @@ def _candidates(branch: Branch, optimum: Optimum) -> tuple[Ints, Rows, Floats]:
     )
     rows, bias = tightest_facets(neurons, chosen, place[origin])
     return origin[chosen], rows._replace(columns=origin[rows.columns]), bias
+
+
+def _vertex_candidates(branch: Branch, optimum: Optimum) -> tuple[Ints, Rows, Floats]:
+    """The same from the vertices of the ball. The lines below the ReLUs lean to their phases at the optimum."""
+    view, (low, high) = branch.view, branch.bounds
+    wanted = view.kinds.rectified & branch.unstable & (optimum.coefficients < 0)
+    z = product(view.rows, optimum.values) + view.program.bias
+    slopes = np.nan_to_num(0.5 + tuning.VERTEX_LEAN * z / (high - low))
+    return np.flatnonzero(wanted), *vertex_facets(view, branch.bounds, branch.balls, slopes, wanted)
 
 
 def _busy(branch: Branch) -> Bools:

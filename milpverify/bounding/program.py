@@ -27,6 +27,10 @@ class Rows(NamedTuple):
     columns: Ints
     weights: Floats
 
+    def joined(self, other: "Rows") -> "Rows":
+        starts = np.append(self.starts, self.starts[-1] + other.starts[1:])
+        return Rows(starts, np.append(self.columns, other.columns), np.append(self.weights, other.weights))
+
 
 @kernel
 def product(rows: Rows, values: Floats) -> Floats:

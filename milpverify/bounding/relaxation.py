@@ -89,6 +89,22 @@ class Relaxation:
         sweeps.intervals(self.program, *bounds, allowance)
         return bounds, allowance
 
+    def with_halves(self, both_ways: Ints) -> "Relaxation":
+        """The same with each of these inputs written as a falling half plus a rising half.
+
+        The falling halves come first, and the rising ones keep the inputs' places.
+        """
+        count, program, weights = len(both_ways), self.program, self.matrix(np.ones(self.size))
+        matrix = sparse.hstack([weights[:, both_ways], weights], format="csr")
+        starts = np.r_[np.zeros(count + self.inputs, int), matrix.indptr]
+        rows, source = Rows(starts, matrix.indices.astype(int), matrix.data), np.r_[both_ways, : self.size]
+        rivals = np.where(
+            (program.rivals < self.inputs).any(axis=1, keepdims=True), -1, program.rivals + count
+        )
+        layers, kinds = np.r_[0, program.layers[1:] + count], self.kinds[source]
+        packed = pack(rows, layers, kinds.codes, rivals[source], program.bias[source], program.error[source])
+        return Relaxation(packed, rows, kinds, self.origin[source], self.scale[source])
+
     def carry(self, bounds: Bounds) -> Bounds:
         """Bounds on the source's variables, as bounds on these."""
         return Bounds(bounds.low[self.origin] / self.scale, bounds.high[self.origin] / self.scale)

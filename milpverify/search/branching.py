@@ -15,6 +15,7 @@ from milpverify.bounding.methods import tighten
 from milpverify.bounding.program import product
 from milpverify.bounding.relaxation import Bounds
 from milpverify.bounding.root import Root
+from milpverify.bounding.vertices import has_vertices
 from milpverify.problem import Effort
 from milpverify.reasons import Reason
 from milpverify.regions import Region
@@ -127,31 +128,32 @@ def branching_neuron(branch: Branch, optimum: Optimum) -> int:
 
 def step_branch(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> Step[TreeNode]:
     """Work on a node within the region as it now is, or on the top of its tree with semidefinite bounds."""
-    tree, settings, began = node.tree, incumbent.settings, clock.now()
-    if tree and tree.is_replaced:
+    settings, began = incumbent.settings, clock.now()
+    if node.tree and node.tree.is_replaced:
         return Split([])
     node = node.resumed()
-    if settings.semidefinite and settings.conditioning and not (tree or node.depth or node.semidefinite):
-        tree = Tree(node.branch)
+    if settings.semidefinite and settings.conditioning and not (node.tree or node.depth or node.semidefinite):
+        tree = Tree(node.branch, incumbent.semidefinite_helped)
         if (settings.method == "sdp" or not settings.splitting) and tree.trial_seconds < inf:
             return _step(root, incumbent, region, node._replace(semidefinite=_semidefinite(node.branch)))
         node = node._replace(tree=tree)
-        goes_first = incumbent.semidefinite_helped and tree.is_worth_trying
-        if goes_first and (step := _try_semidefinite(root, incumbent, region, node)):
+        if tree.begins_with_trial and (step := _try_semidefinite(root, incumbent, region, node)):
             return step
     step = _step(root, incumbent, region, node)
-    if tree is None:
+    if node.tree is None:
         return step
-    tree.seconds += clock.now() - began
-    tree.done += 0.5**node.depth * isinstance(step, Closed)
-    is_over = incumbent.settled or settings.remaining <= 0
-    return (not is_over and tree.is_due and _try_semidefinite(root, incumbent, region, node)) or step
+    node.tree.seconds += clock.now() - began
+    node.tree.done += 0.5**node.depth * isinstance(step, Closed)
+    is_due = node.tree.is_due and not incumbent.settled and settings.remaining > 0
+    return (is_due and _try_semidefinite(root, incumbent, region, node)) or step
 
 
 def _semidefinite(branch: Branch) -> "Semidefinite":
     """Easy queries never come here, and so never load LAPACK or those kernels."""
     from milpverify.bounding.semidefinite.rounds import Semidefinite
 
+    if has_vertices(branch.view, branch.balls):
+        branch.halve_inputs()  # The base must not change under them later.
     return Semidefinite.of(branch)
 
 
@@ -160,16 +162,16 @@ def _try_semidefinite(
 ) -> Step[TreeNode] | None:
     """A step with semidefinite bounds on the top of a node's tree, if it should replace that tree."""
     assert node.tree is not None
-    tree, top = node.tree, node.tree.top.copy()
-    tree.trials, semidefinite = tree.trials + 1, _semidefinite(top)
+    tree, top, before = node.tree, node.tree.top.copy(), node.tree.top.margin_bound
+    is_thorough, tree.trials, semidefinite = tree.is_thorough, tree.trials + 1, _semidefinite(top)
     _confine(top, root, region)
     step: Step[TreeNode] | None = None
     if evidence := tighten(top, [semidefinite.semidefinite_margin], incumbent.settings.deadline):
         step = Closed(evidence)
-    elif tree.trials > 1 or incumbent.semidefinite_helped or semidefinite.is_ahead(top):
-        # The bounds on the neurons may help where that on the margin does not, but trying them takes long.
+    elif is_thorough or semidefinite.is_ahead(top):
         step = _step(root, incumbent, region, TreeNode(node.disjunct, top, semidefinite=semidefinite))
-    helps = isinstance(step, Closed) or (isinstance(step, Split) and step.cells[-1].semidefinite is not None)
+    has_risen = max(top.margin_bound, semidefinite.margin_bound) > tuning.SEMIDEFINITE_RISE * before
+    helps = isinstance(step, Closed) or (isinstance(step, Split) and has_risen)
     incumbent.semidefinite_helped = tree.is_replaced = helps
     return step if helps else None
 
@@ -207,7 +209,7 @@ def _step(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> S
 
 def _confine(branch: Branch, root: Root, region: Region) -> None:
     """Cut a branch down to a region that may have shrunk since it was made."""
-    box, inputs, branch.balls = branch.box, branch.ids[: branch.view.inputs], root.frame.balls(region)
+    box, inputs, branch.balls = branch.box, branch.input_ids, root.frame.balls(region)
     low, high = root.frame.box(region)
     np.maximum(box.low, low[inputs], out=box.low)
     np.minimum(box.high, high[inputs], out=box.high)
@@ -233,7 +235,7 @@ def _gives_witness(root: Root, incumbent: Incumbent, node: TreeNode, is_exact: b
     if branch.point is None:
         return False
     step: Floats = np.zeros(root.view.inputs)
-    step[branch.ids[: branch.view.inputs]] = branch.point
+    np.add.at(step, branch.input_ids, branch.point)
     point = root.frame.point(step)
     if is_exact:
         return incumbent.improve(point, conjunction)

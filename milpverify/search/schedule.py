@@ -12,6 +12,7 @@ from milpverify.bounding.forward import is_deep
 from milpverify.bounding.methods import Method
 from milpverify.bounding.propagate import METHODS
 from milpverify.bounding.root import Root, alpha_crown, deeppoly, energy_cut, forward_pass, intervals
+from milpverify.bounding.vertices import has_vertices
 from milpverify.problem import Effort, Settings
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.leaves import integer_program, linear_program
@@ -55,7 +56,7 @@ def branch_methods(
         if semidefinite.is_stale:
             yield semidefinite.semidefinite_margin
         yield semidefinite.semidefinite_round
-    yield from _kernel_methods(branch, settings, depth)
+    yield from _kernel_methods(branch, settings, depth, may_halve=not (depth or semidefinite))
     if settings.method == "sdp" or (semidefinite and semidefinite.is_narrowing and branch.unstable.any()):
         return
     while not branch.unstable.any() and branch.restore_signs() and branch.unstable.any():
@@ -72,7 +73,9 @@ def branch_methods(
         yield linear_program
 
 
-def _kernel_methods(branch: Branch, settings: Settings, depth: int) -> Iterator[Method[Branch]]:
+def _kernel_methods(
+    branch: Branch, settings: Settings, depth: int, may_halve: bool = False
+) -> Iterator[Method[Branch]]:
     """Conditioning, and again after each round of new facets for as long as the margin's bound rises."""
     if not settings.conditioning:
         yield beta_crown
@@ -80,6 +83,8 @@ def _kernel_methods(branch: Branch, settings: Settings, depth: int) -> Iterator[
     worth_trying = len(branch.warm.facets.bias) > 0 or depth % tuning.FACET_LEVELS == 0
     before, stall = -inf, tuning.FACET_STALL if depth else tuning.ROOT_FACET_STALL
     yield conditioning
+    if may_halve and has_vertices(branch.view, branch.balls) and branch.halve_inputs():
+        yield beta_crown
     for _ in range(tuning.FACET_ROUNDS if worth_trying else 0):
         if not (branch.margin_bound > (1 - stall) * before and settings.remaining > 0 and add_facets(branch)):
             return

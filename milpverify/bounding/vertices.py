@@ -1,0 +1,72 @@
+"""Facets from the vertices of an L0 or L1 ball, by Jensen's inequality.
+
+Let each input move only one way. A point x of the ball then has weights λ_i = x_i / reach_i >= 0 that add up
+to at most 1, so it is a mixture of the centre and the vertices  reach_i e_i.  Any convex function f >= h gives
+
+    h  <=  f(x)  <=  f(0) + the sum of  (f(reach_i e_i) - f(0)) x_i / reach_i.
+
+Such an f is carried forward at all vertices at once, with a concave function below each value. A chord must
+allow for the steepest few inputs at once, while this facet charges only those that really move.
+"""
+
+from itertools import pairwise
+from math import inf
+
+import numpy as np
+from scipy import sparse
+
+from milpverify import allowances
+from milpverify.arrays import Bools, Floats
+from milpverify.bounding.balls import Balls
+from milpverify.bounding.program import Rows
+from milpverify.bounding.relaxation import Bounds, Relaxation
+from milpverify.network.circuit import DENSE_SHARE
+
+MOST_ENTRIES = 8_000_000
+"""The most neurons times inputs. Two arrays of that size take 130 MB."""
+
+
+def has_vertices(view: Relaxation, balls: Balls) -> bool:
+    return min(balls.l0, balls.l1) < inf and view.inputs * (view.size - view.inputs) <= MOST_ENTRIES
+
+
+def vertex_reach(box: Bounds, balls: Balls) -> Floats:
+    """How far each vertex lies, in whichever ball has the nearer ones. No input may have both signs."""
+    ends = np.where(box.high > 0, box.high, box.low)
+    by_count, by_length = abs(ends) * min(balls.l0, len(ends)), np.full(len(ends), balls.l1)
+    reach = by_count if by_count.sum() <= by_length.sum() else by_length
+    return np.copysign(reach * (1 + allowances.QUOTIENT_ROUNDING), ends) + (reach == 0)
+
+
+def vertex_facets(
+    view: Relaxation, bounds: Bounds, balls: Balls, slopes: Floats, wanted: Bools
+) -> tuple[Rows, Floats]:
+    """The rows and biases of the wanted ReLUs. `slopes`, from 0 to 1, give the lines below unstable ReLUs."""
+    inputs, program, box = view.inputs, view.program, Bounds(*(ends[: view.inputs] for ends in bounds))
+    reach, weights = vertex_reach(box, balls), view.matrix(bounds.high)
+    unstable, zero = view.kinds.rectified & view.kinds.unstable(*bounds), view.kinds.zero(bounds.high)
+    # A row per neuron. A column per vertex, and the centre last.
+    above, below = np.zeros((2, view.size - inputs, inputs + 1))
+    sizes, errors = np.zeros((2, view.size))
+    sizes[:inputs], last_wanted = abs(reach), np.flatnonzero(wanted).max(initial=0)
+    for start, stop in pairwise(program.layers[1:].tolist()):
+        if start > last_wanted:
+            break
+        layer, own = slice(start, stop), slice(start - inputs, stop - inputs)
+        rows = weights[own]
+        upper = np.c_[rows[:, :inputs].toarray() * reach, np.zeros(stop - start)] + program.bias[layer, None]
+        lower, hidden = upper.copy(), rows[:, inputs:start]
+        if hidden.nnz:
+            hidden = hidden.toarray() if hidden.nnz > DENSE_SHARE * np.prod(hidden.shape) else hidden
+            rising, falling, earlier = hidden * (hidden > 0), hidden * (hidden < 0), slice(start - inputs)
+            upper += rising @ above[earlier] + falling @ below[earlier]
+            lower += rising @ below[earlier] + falling @ above[earlier]
+        sizes[layer] = abs(rows) @ sizes + abs(program.bias[layer])
+        errors[layer] = abs(rows) @ errors + program.error[layer] + program.rounding * sizes[layer]
+        above[own] = np.where(unstable[layer, None], upper.clip(0), upper * ~zero[layer, None])
+        below[own] = lower * np.where(unstable[layer], slopes[layer].clip(0, 1), ~zero[layer])[:, None]
+    values = above[wanted[inputs:]]
+    matrix = sparse.csr_array((values[:, :-1] - values[:, -1:]) / reach)
+    in_use = abs(matrix) @ np.maximum(-box.low, box.high) + 3 * sizes[wanted] + bounds.high[wanted]
+    bias = values[:, -1] + errors[wanted] + allowances.FACET_FACTOR * program.rounding * in_use
+    return Rows(matrix.indptr.astype(int), matrix.indices.astype(int), matrix.data), bias
