@@ -129,7 +129,7 @@ FACET_MIXING, FACET_TILT = 0.2, 0.15
 """The optimum lies near a corner, where many facets are equally tight. To break ties, the point at which they
 are compared moves this far towards the other targets' optima, and then this far along the slopes."""
 
-VERTEX_LEAN = 2.0
+VERTEX_LEAN = 10.0
 """In a facet from a ball's vertices, the line below a ReLU has the slope 1/2 plus this times the optimum's z,
 as a share of its range."""
 
@@ -197,7 +197,7 @@ SEMIDEFINITE_PATIENCE, PATIENCE_GROWTH, SEMIDEFINITE_ROUNDS_AHEAD = 0.6, 8, 3.0
 them will, and the second times as long after each failure. It must have the third times as much left."""
 
 SEMIDEFINITE_RISE = 0.7
-"""The search starts again with them if that try leaves the margin lacking less than this share of what it did."""
+"""The search starts again with them if the try leaves less than this share of what the margin lacked."""
 
 SEMIDEFINITE_GAIN, SEMIDEFINITE_UNSTABLE = 0.5, 50
 """A branch keeps to semidefinite bounds while its margin lacks less than this share of what it lacks by the

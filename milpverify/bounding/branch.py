@@ -148,7 +148,7 @@ class Branch(Cell):
         self.base = Base(relaxation, start, bounds, base.pinned[order], base.open_size)
         old = replace(self.view, origin=self.view.origin + count)
         # A facet that read a whole input would now read only its rising half.
-        self.view, self.warm = old, self.warm.margin_only()._replace(progress=self.warm.progress[order])
+        self.view, self.warm = old, self.warm.without_facets()._replace(progress=self.warm.progress[order])
         self._rebuild()
         return True
 

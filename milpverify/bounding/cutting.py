@@ -76,7 +76,7 @@ def _candidates(branch: Branch, optimum: Optimum) -> tuple[Ints, Rows, Floats]:
 
 
 def _vertex_candidates(branch: Branch, optimum: Optimum) -> tuple[Ints, Rows, Floats]:
-    """The same from the vertices of the ball. The lines below the ReLUs lean to their phases at the optimum."""
+    """The same from the ball's vertices. The lines below the ReLUs lean to their phases at the optimum."""
     view, (low, high) = branch.view, branch.bounds
     wanted = view.kinds.rectified & branch.unstable & (optimum.coefficients < 0)
     z = product(view.rows, optimum.values) + view.program.bias

@@ -1,7 +1,7 @@
 """Facets from the vertices of an L0 or L1 ball, by Jensen's inequality.
 
-Let each input move only one way. A point x of the ball then has weights λ_i = x_i / reach_i >= 0 that add up
-to at most 1, so it is a mixture of the centre and the vertices  reach_i e_i.  Any convex function f >= h gives
+Let each input move only one way. A point x of the ball then has weights λ_i = x_i / reach_i >= 0 that add
+up to at most 1, so it is a mixture of the centre and the vertices  reach_i e_i.  Any convex function f >= h gives
 
     h  <=  f(x)  <=  f(0) + the sum of  (f(reach_i e_i) - f(0)) x_i / reach_i.
 
@@ -35,7 +35,7 @@ def vertex_reach(box: Bounds, balls: Balls) -> Floats:
     ends = np.where(box.high > 0, box.high, box.low)
     by_count, by_length = abs(ends) * min(balls.l0, len(ends)), np.full(len(ends), balls.l1)
     reach = by_count if by_count.sum() <= by_length.sum() else by_length
-    return np.copysign(reach * (1 + allowances.QUOTIENT_ROUNDING), ends) + (reach == 0)
+    return np.where(reach > 0, np.copysign(reach * (1 + allowances.QUOTIENT_ROUNDING), ends), 1.0)
 
 
 def vertex_facets(
@@ -45,8 +45,8 @@ def vertex_facets(
     inputs, program, box = view.inputs, view.program, Bounds(*(ends[: view.inputs] for ends in bounds))
     reach, weights = vertex_reach(box, balls), view.matrix(bounds.high)
     unstable, zero = view.kinds.rectified & view.kinds.unstable(*bounds), view.kinds.zero(bounds.high)
-    # A row per neuron. A column per vertex, and the centre last.
-    above, below = np.zeros((2, view.size - inputs, inputs + 1))
+    # Each value lies within its spread of its middle. A column per vertex, and the centre last.
+    middles, spreads = np.zeros((2, view.size - inputs, inputs + 1))
     sizes, errors = np.zeros((2, view.size))
     sizes[:inputs], last_wanted = abs(reach), np.flatnonzero(wanted).max(initial=0)
     for start, stop in pairwise(program.layers[1:].tolist()):
@@ -58,14 +58,14 @@ def vertex_facets(
         lower, hidden = upper.copy(), rows[:, inputs:start]
         if hidden.nnz:
             hidden = hidden.toarray() if hidden.nnz > DENSE_SHARE * np.prod(hidden.shape) else hidden
-            rising, falling, earlier = hidden * (hidden > 0), hidden * (hidden < 0), slice(start - inputs)
-            upper += rising @ above[earlier] + falling @ below[earlier]
-            lower += rising @ below[earlier] + falling @ above[earlier]
+            middle, spread = hidden @ middles[: start - inputs], abs(hidden) @ spreads[: start - inputs]
+            upper, lower = upper + middle + spread, lower + middle - spread
         sizes[layer] = abs(rows) @ sizes + abs(program.bias[layer])
         errors[layer] = abs(rows) @ errors + program.error[layer] + program.rounding * sizes[layer]
-        above[own] = np.where(unstable[layer, None], upper.clip(0), upper * ~zero[layer, None])
-        below[own] = lower * np.where(unstable[layer], slopes[layer].clip(0, 1), ~zero[layer])[:, None]
-    values = above[wanted[inputs:]]
+        upper[unstable[layer]], upper[zero[layer]] = upper[unstable[layer]].clip(0), 0
+        lower *= np.where(unstable[layer], slopes[layer].clip(0, 1), ~zero[layer])[:, None]
+        middles[own], spreads[own] = (upper + lower) / 2, (upper - lower) / 2
+    values = middles[wanted[inputs:]] + spreads[wanted[inputs:]]
     matrix = sparse.csr_array((values[:, :-1] - values[:, -1:]) / reach)
     in_use = abs(matrix) @ np.maximum(-box.low, box.high) + 3 * sizes[wanted] + bounds.high[wanted]
     bias = values[:, -1] + errors[wanted] + allowances.FACET_FACTOR * program.rounding * in_use

@@ -55,9 +55,11 @@ class WarmStart(NamedTuple):
 
     def margin_only(self) -> "WarmStart":
         """The least that is worth keeping: one row of multipliers, and no facets."""
-        lean, size = self.for_targets(self.targets[MARGIN:], np.array([MARGIN])), len(self.facets.spans) - 1
-        _, rows, bias = self.facets
-        return lean.with_facets(size, np.full(len(bias), -1), rows, bias, lean.multipliers.shares)
+        return self.for_targets(self.targets[MARGIN:], np.array([MARGIN])).without_facets()
+
+    def without_facets(self) -> "WarmStart":
+        spans, rows, bias = self.facets
+        return self.with_facets(len(spans) - 1, np.full(len(bias), -1), rows, bias, self.multipliers.shares)
 
     def with_facets(self, size: int, owners: Ints, rows: Rows, bias: Floats, shares: Floats) -> "WarmStart":
         """These facets of a view of `size` variables in place of the old, but for those whose owner is -1."""

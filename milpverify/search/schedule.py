@@ -84,7 +84,7 @@ def _kernel_methods(
     before, stall = -inf, tuning.FACET_STALL if depth else tuning.ROOT_FACET_STALL
     yield conditioning
     if may_halve and has_vertices(branch.view, branch.balls) and branch.halve_inputs():
-        yield beta_crown
+        yield conditioning
     for _ in range(tuning.FACET_ROUNDS if worth_trying else 0):
         if not (branch.margin_bound > (1 - stall) * before and settings.remaining > 0 and add_facets(branch)):
             return

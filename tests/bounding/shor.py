@@ -8,8 +8,8 @@ from scipy import sparse
 def shor_minimum(circuit, region, low, high):
     """The least last output, given bounds on every neuron's z. The region may have an L2 ball.
 
-    A row of `values` or `z` is a linear form in (1, the inputs, the unstable ReLUs). The variable is the matrix
-    of their products, and `times` gives the coefficients of a product of two forms.
+    A row of `values` or `z` is a linear form in (1, the inputs, the unstable ReLUs). The variable is the
+    matrix of their products, and `times` gives the coefficients of a product of two forms.
     """
     inputs, unstable = circuit.inputs, circuit.kinds.unstable(low, high)
     size = 1 + inputs + unstable.sum()

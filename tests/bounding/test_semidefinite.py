@@ -61,8 +61,7 @@ def first_node(circuit, region, goal):
 
 
 def assert_holds_points(node, z):
-    base, (low, high) = node.branch.base.relaxation, node.branch.base_bounds()
-    scaled = z[:, base.origin] / base.scale
+    (low, high), scaled = node.branch.base_bounds(), sampled.on_base(node.branch, z)
     assert (low <= scaled + 1e-11).all() and (scaled - 1e-11 <= high).all()
     assert node.semidefinite.margin_bound <= scaled[:, -1].min() + 1e-11
 

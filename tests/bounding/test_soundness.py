@@ -10,6 +10,7 @@ import pytest
 from scipy.optimize import linprog
 
 from milpverify.bounding.boxes import BoxBounder
+from milpverify.bounding.branch import FALLING
 from milpverify.bounding.conditioning import beta_crown, conditioning
 from milpverify.bounding.cutting import add_facets
 from milpverify.bounding.energy import energy_cuts
@@ -22,6 +23,7 @@ from milpverify.bounding.propagate import METHODS, neuron_bounds
 from milpverify.bounding.reduction import reduce
 from milpverify.bounding.relaxation import relax
 from milpverify.bounding.root import Root, alpha_crown, deeppoly, forward_pass, intervals
+from milpverify.bounding.vertices import has_vertices, vertex_facets
 from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
 from milpverify.problem import Problem, Settings
@@ -187,6 +189,15 @@ def by_id(root, points):
     return np.hstack([(points - root.frame.shift) / root.frame.unit, root.circuit.preactivations(points)])
 
 
+def on_base(branch, z):
+    """The same for the variables of a branch's base, in its units. An input may have become two halves."""
+    base, ids = branch.base.relaxation, branch.base.relaxation.origin
+    scaled = z[:, ids % FALLING] / base.scale
+    scaled[:, ids < 0] = scaled[:, ids < 0].clip(None, 0)
+    scaled[:, np.isin(ids, ids[ids < 0] % FALLING)] = z[:, ids[ids < 0] % FALLING].clip(0)
+    return scaled
+
+
 def violating(circuit, points, share):
     goal = lowest_share(circuit, points, share)
     return goal, points[goal[0].margins(points, circuit.forward(points))[:, 0] <= 1e-14]
@@ -203,11 +214,14 @@ def test_branches_never_lose_a_violating_point(kind, norm, seed, monkeypatch):
     root, _ = bounded_root(circuit, region, goal)
     node, z = TreeNode.first(root, Start(0, root.bounds)), by_id(root, points)
     while True:
-        branch, base = node.branch, node.branch.base.relaxation
+        branch = node.branch
         assert tighten(branch, [conditioning], inf) is None
+        if not node.depth and has_vertices(branch.view, branch.balls):
+            assert branch.halve_inputs() and tighten(branch, [conditioning], inf) is None
         if add_facets(branch):
             assert tighten(branch, [conditioning], inf) is None
-        scaled, (low, high), facets = z[:, base.origin] / base.scale, branch.base_bounds(), branch.warm.facets
+        base = branch.base.relaxation
+        scaled, (low, high), facets = on_base(branch, z), branch.base_bounds(), branch.warm.facets
         for point in base.kinds.values(scaled)[:5, branch.view.origin]:
             assert (point[facets.owners] <= product(facets.rows, point) + facets.bias + 1e-12).all()
         assert (low <= scaled + 1e-12).all() and (scaled - 1e-12 <= high).all()
@@ -221,6 +235,24 @@ def test_branches_never_lose_a_violating_point(kind, norm, seed, monkeypatch):
         assert np.any(inside, axis=0).all()
         chosen = int(np.argmax([mask[0] for mask in inside]))
         node, z = children[chosen].resumed(), z[inside[chosen]]
+
+
+@kinds
+@pytest.mark.parametrize("norm", ["l1", "l0", "l0+l1"])
+@seeds
+def test_facets_from_vertices_lie_above_every_relu_whatever_the_slopes(kind, norm, seed):
+    circuit, region, points = case(kind, norm, seed)
+    goal, points = violating(circuit, points, 0.9)
+    root, _ = bounded_root(circuit, region, goal)
+    branch = TreeNode.first(root, Start(0, root.bounds)).branch
+    branch.halve_inputs()
+    view, wanted = branch.view, branch.unstable
+    values = view.kinds.values(on_base(branch, by_id(root, points))[:, view.origin])
+    slopes = np.random.default_rng(seed).uniform(-0.5, 1.5, view.size)
+    rows, bias = vertex_facets(view, branch.bounds, branch.balls, slopes, wanted)
+    room = np.array([product(rows, point) + bias - point[wanted] for point in values])
+    assert wanted.any() and room.min() >= 0
+    assert room.min(axis=0).min() < 0.01
 
 
 @pytest.mark.parametrize("method", [intervals, deeppoly, alpha_crown, forward_pass])
