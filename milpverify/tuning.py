@@ -129,6 +129,10 @@ FACET_MIXING, FACET_TILT = 0.2, 0.15
 """The optimum lies near a corner, where many facets are equally tight. To break ties, the point at which they
 are compared moves this far towards the other targets' optima, and then this far along the slopes."""
 
+VERTICES_AT_ALL, VERTICES_FIRST = 40, 150
+"""Under an L0 or L1 ball, facets from its vertices are used with more unstable ReLUs than the first value.
+With more than the second, they are used from the start."""
+
 VERTEX_LEAN = 10.0
 """In a facet from a ball's vertices, the line below a ReLU has the slope 1/2 plus this times the optimum's z,
 as a share of its range."""
@@ -245,9 +249,9 @@ RESTART_SHARE = 0.9
 FIRST_LOWER_SECONDS = 1.0
 """After this long a search stops briefly, to prove a first lower bound."""
 
-FIRST_SEARCH_SHARE, NEAR_SHARE = 0.25, 0.92
-"""After this share of the time limit, a search that has got nowhere turns to the lower bound. It goes back to
-the minimum itself once that bound reaches the second share of the best attack."""
+SEARCH_CHECKS, LEAST_HEADWAY, NEAR_SHARE = (0.1, 0.2, 0.4), 0.1, 0.92
+"""A search is checked at these shares of the time limit. If it closed less than this share of a disjunct
+between two checks, the lower bound is raised instead, until it is the third share of the best attack."""
 
 CLIMB_DOUBLING, LONGEST_CLIMB, LAST_CLIMB_DOUBLINGS = 0.1, 0.45, 2.8
 """The steps of the lower bound, as shares of the way to the best attack: one that doubles the time of a

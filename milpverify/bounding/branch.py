@@ -88,6 +88,10 @@ class Branch(Cell):
         return Bounds(self.bounds.low[: self.view.inputs], self.bounds.high[: self.view.inputs])
 
     @property
+    def moves_both_ways(self) -> Bools:
+        return (self.box.low < 0) & (self.box.high > 0)
+
+    @property
     def gaps(self) -> Floats:
         return self.view.kinds.gaps(*self.bounds)
 
@@ -127,14 +131,12 @@ class Branch(Cell):
         child.base = self.base._replace(pinned=pinned)
         return child
 
-    def halve_inputs(self) -> bool:
+    def halve_inputs(self) -> None:
         """Write each input that may move both ways as the sum of a falling and a rising half.
 
-        Every point is still in the balls, with one half at 0. False if there was no such input.
+        Every point is still in the balls, with one half at 0.
         """
-        both_ways = np.flatnonzero((self.box.low < 0) & (self.box.high > 0))
-        if not len(both_ways):
-            return False
+        both_ways = np.flatnonzero(self.moves_both_ways)
         base, count = self.base, len(both_ways)
         relaxation, source = (
             base.relaxation.with_halves(self.view.origin[both_ways]),
@@ -150,7 +152,6 @@ class Branch(Cell):
         # A facet that read a whole input would now read only its rising half.
         self.view, self.warm = old, self.warm.without_facets()._replace(progress=self.warm.progress[order])
         self._rebuild()
-        return True
 
     def shrink(self) -> None:
         """Drop what has been decided from the view, if that is much."""

@@ -20,7 +20,7 @@ def add_facets(branch: Branch) -> bool:
     if (optimum := branch.optimum) is None:
         return False
     neurons, rows, bias = _candidates(branch, optimum)
-    if has_vertices(branch.view, branch.balls) and not ((branch.box.low < 0) & (branch.box.high > 0)).any():
+    if has_vertices(branch.view, branch.balls) and not branch.moves_both_ways.any():
         more_neurons, more_rows, more_bias = _vertex_candidates(branch, optimum)
         neurons, rows, bias = (
             np.append(neurons, more_neurons),

@@ -27,7 +27,9 @@ MOST_ENTRIES = 8_000_000
 
 
 def has_vertices(view: Relaxation, balls: Balls) -> bool:
-    return min(balls.l0, balls.l1) < inf and view.inputs * (view.size - view.inputs) <= MOST_ENTRIES
+    """An L2 ball beside the other one cuts its vertices off, and leaves these facets loose."""
+    is_sparse = min(balls.l0, balls.l1) < inf == balls.l2_squared
+    return is_sparse and view.inputs * (view.size - view.inputs) <= MOST_ENTRIES
 
 
 def vertex_reach(box: Bounds, balls: Balls) -> Floats:

@@ -105,15 +105,18 @@ class Minimisation:
             if run_until(self.began + pause) or stale():
                 return not search.frontier.items
             self._raise_lower(changes, clock.now() + pause / 10)
-        total = search.left
-        for share, enough in (
-            (tuning.FIRST_SEARCH_SHARE, tuning.NEAR_SHARE),
-            (1 - tuning.LAST_LOWER_SHARE, 1.0),
-        ):
+        total = left = search.left
+        # Under a count the lower bound comes from a larger ball, which may never get near the minimum.
+        for turn, share in enumerate(tuning.SEARCH_CHECKS if changes is None else ()):
             if run_until(self.began + share * limit) or stale():
                 return not search.frontier.items
-            if search.left > total / 3:
-                self._raise_lower(changes, deadline, enough)
+            if turn and left - search.left < tuning.LEAST_HEADWAY:
+                self._raise_lower(changes, deadline, tuning.NEAR_SHARE)
+            left = search.left
+        if run_until(self.began + (1 - tuning.LAST_LOWER_SHARE) * limit) or stale():
+            return not search.frontier.items
+        if search.left > total / 3:
+            self._raise_lower(changes, deadline)
         return run_until(deadline)
 
     def _proves(self, changes: int | None, cost: Callable[[], float], until: float) -> bool:

@@ -76,16 +76,28 @@ def branch_methods(
 def _kernel_methods(
     branch: Branch, settings: Settings, depth: int, may_halve: bool = False
 ) -> Iterator[Method[Branch]]:
-    """Conditioning, and again after each round of new facets for as long as the margin's bound rises."""
+    """Conditioning, and rounds of facets. Halving the inputs lets those come from a ball's vertices too.
+
+    Facets from vertices are long, so a small branch first tries without them.
+    """
     if not settings.conditioning:
         yield beta_crown
         return
     worth_trying = len(branch.warm.facets.bias) > 0 or depth % tuning.FACET_LEVELS == 0
-    before, stall = -inf, tuning.FACET_STALL if depth else tuning.ROOT_FACET_STALL
     yield conditioning
-    if may_halve and has_vertices(branch.view, branch.balls) and branch.halve_inputs():
+    may_halve = may_halve and bool(branch.moves_both_ways.any()) and has_vertices(branch.view, branch.balls)
+    if worth_trying and not (may_halve and branch.unstable.sum() > tuning.VERTICES_FIRST):
+        yield from _facet_rounds(branch, settings, depth)
+    if may_halve and branch.unstable.sum() > tuning.VERTICES_AT_ALL:
+        branch.halve_inputs()
         yield conditioning
-    for _ in range(tuning.FACET_ROUNDS if worth_trying else 0):
+        yield from _facet_rounds(branch, settings, depth)
+
+
+def _facet_rounds(branch: Branch, settings: Settings, depth: int) -> Iterator[Method[Branch]]:
+    """Conditioning after each round of new facets, for as long as the margin's bound rises."""
+    before, stall = -inf, tuning.FACET_STALL if depth else tuning.ROOT_FACET_STALL
+    for _ in range(tuning.FACET_ROUNDS):
         if not (branch.margin_bound > (1 - stall) * before and settings.remaining > 0 and add_facets(branch)):
             return
         before = branch.margin_bound

@@ -217,7 +217,8 @@ def test_branches_never_lose_a_violating_point(kind, norm, seed, monkeypatch):
         branch = node.branch
         assert tighten(branch, [conditioning], inf) is None
         if not node.depth and has_vertices(branch.view, branch.balls):
-            assert branch.halve_inputs() and tighten(branch, [conditioning], inf) is None
+            branch.halve_inputs()
+            assert tighten(branch, [conditioning], inf) is None
         if add_facets(branch):
             assert tighten(branch, [conditioning], inf) is None
         base = branch.base.relaxation
