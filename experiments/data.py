@@ -1,4 +1,4 @@
-"""A data folder: classifiers in nets/ and deep/, their test samples, and known minima in reference/."""
+"""A data folder: classifiers in nets/, deep/ and images/, their samples, and known minima in reference/."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +9,7 @@ from milpverify.arrays import Floats
 from milpverify.formats.tables import read_samples
 from milpverify.store.files import digest
 
+FOLDERS = ("nets", "deep", "images")
 DATASETS = ("mnist", "mpeg7")
 ARCHITECTURES = ("fc3x100", "fc3x150", "fc6x100", "conv1", "conv1pool", "conv2pool", "conv3")
 
@@ -34,19 +35,21 @@ class Subject:
 
 
 def subjects(data: Path, patterns: list[str]) -> list[Subject]:
-    """The networks that names such as `mnist_fc*` match in nets/ and deep/. A path stands for itself.
+    """The networks that names such as `mnist_fc*` match in the folders. A path stands for itself.
 
     `mnist_conv1` is tested on contours/mnist_test.npz. One in deep/ with 10 inputs is tested on
-    deep/features10_test.npz.
+    deep/features10_test.npz, and one in images/ on the mnist_test.npz beside it.
     """
     paths = []
     for pattern in patterns:
         if pattern.endswith(".onnx"):
             paths.append(Path(pattern))
             continue
-        found = [path for folder in ("nets", "deep") for path in (data / folder).glob(f"{pattern}.onnx")]
+        found = [path for folder in FOLDERS for path in (data / folder).glob(f"{pattern}.onnx")]
         if not found:
-            raise milpverify.InputError(f"{data}: neither nets/ nor deep/ holds a network {pattern}.onnx")
+            raise milpverify.InputError(
+                f"{data}: none of nets/, deep/ and images/ holds a network {pattern}.onnx"
+            )
         paths += sorted(found, key=lambda path: (len(path.name), path.name))
     paths = list(dict.fromkeys(paths))
     if len({path.stem for path in paths}) < len(paths):
@@ -58,6 +61,8 @@ def _load(data: Path, path: Path) -> Subject:
     network = milpverify.load(path)
     if path.parent.name == "deep":
         source, valid = data / "deep" / f"features{network.inputs}_test.npz", (0, 1)
+    elif path.parent.name == "images":
+        source, valid = path.parent / "mnist_test.npz", (0, 1)
     else:
         source, valid = data / "contours" / f"{path.stem.partition('_')[0]}_test.npz", (-1, 1)
     table = read_samples(source, network)

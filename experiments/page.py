@@ -15,6 +15,7 @@ from experiments.tables import (
     median_seconds,
     open_gap,
     percent,
+    published_table,
     reach_table,
     solved,
     tally,
@@ -42,8 +43,9 @@ REACH = """\
 ## Minimal attacks
 
 Correctly classified samples only. A ratio is the method's time over the first method's, on the samples where
-both are optimal. The open gap is the median of 1 − lower/upper over the samples that are not. A conflict is
-an answer whose bounds exclude a known minimum or another method's attack. Memory is the worker's peak."""
+both are optimal. The share is the median of lower/upper over all samples, and the open gap is the median of
+1 − lower/upper over those that are not optimal. A conflict is an answer whose bounds exclude a known or
+published minimum, or another method's attack. Memory is the worker's peak."""
 
 SHOWN_ELSEWHERE = ("networks", "widths", "depths", "costs", "machine", "versions")
 
@@ -69,14 +71,14 @@ def write(folder: Path) -> None:
     for name, (title, describe) in studies.items():
         parts += [_section(f"## {title}", path, describe) for path in folder.glob(f"{name}.csv")]
     for kind, introduction, summarise in (
-        ("benchmark", BENCHMARKS, benchmark_table),
-        ("reach", REACH, reach_table),
+        ("benchmark", BENCHMARKS, lambda table: markdown(benchmark_table(table))),
+        ("reach", REACH, _reach),
     ):
         paths = sorted(folder.glob(f"{kind}_*.csv"))
         parts += [introduction] * bool(paths)
         for path in paths:
             title = path.stem.removeprefix(f"{kind}_")
-            parts.append(_section(f"### {title}", path, lambda table, rows=summarise: markdown(rows(table))))
+            parts.append(_section(f"### {title}", path, summarise))
             parts += [f"![Solved against time]({path.stem}.png)"] * path.with_suffix(".png").exists()
     parts += [_section("## Commands", path, _commands) for path in folder.glob("commands.csv")]
     target = folder / "README.md"
@@ -94,6 +96,17 @@ def _section(heading: str, path: Path, describe: Callable[[pd.DataFrame], str]) 
     machine = "{cpu}, {cores} cores, {system}".format(**settings["machine"])
     source = f"[{path.name}]({path.name}), on {machine}." + f" Settings: {options}." * bool(options)
     return f"{heading}\n\n{source}\n\n{describe(pd.read_csv(path))}"
+
+
+def _reach(table: pd.DataFrame) -> str:
+    if "published_seconds" not in table:
+        return markdown(reach_table(table))
+    return f"""{markdown(reach_table(table))}
+
+Beside the published results for the same rows. **Their times are from another machine.** The last column is
+a median.
+
+{markdown(published_table(table))}"""
 
 
 def _commands(table: pd.DataFrame) -> str:

@@ -30,6 +30,8 @@ AGREEMENT = 3e-4
 OVERRUN_SECONDS = 30
 """What a baseline may add to its time-outs for starting up and for seeing the clock late."""
 
+SAVED_OPTIONS = ("rows", "linf", "timeout", "workers", "jobs", "credit")
+
 BASELINE_LINE = re.compile(r"^(\d+),(\w+),([-+.\de]+|inf),([.\d]+)\s*$", re.MULTILINE)
 
 
@@ -45,8 +47,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--input-range",
         type=pair,
         metavar="LOW:HIGH",
-        help="default: that of the known minima; else none for linf, and the samples' range for other costs",
+        help="default: that of the known minima; else the samples' range, but none for linf on contours",
     )
+    add("--linf", type=study.positive, metavar="R", help="search only within this radius")
+    add(
+        "--published",
+        type=Path,
+        metavar="FILE",
+        help="a table of others' results for linf, to set beside ours",
+    )
+    add("--credit", metavar="TEXT", help="whose those results are")
     add("--timeout", type=study.positive, default=30.0, metavar="S", help="for each query (default: 30)")
     add("--workers", type=positive_integer, default=1, metavar="N", help="cores for each query (default: 1)")
     add("--jobs", type=positive_integer, default=1, metavar="N", help="queries at a time (default: 1)")
@@ -74,8 +84,8 @@ def run(args: argparse.Namespace) -> int:
         )
         if args.baseline:
             table = _with_baseline(table, networks, journal, args)
-    table = judge(table)
-    journal.save(table, {name: getattr(args, name) for name in ("timeout", "workers", "jobs")})
+    table = judge(table if args.published is None else _with_published(table, args.published))
+    journal.save(table, {name: getattr(args, name) for name in SAVED_OPTIONS})
     page.write(args.out)
     for line in markdown(reach_table(table)).splitlines():
         say(line)
@@ -92,11 +102,26 @@ def _known(data: Path) -> pd.DataFrame:
     return table
 
 
+def _with_published(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+    """The file has `row`, `seconds`, an attack's radius as `upper` or `attack_at`, and perhaps `onnx`."""
+    theirs = pd.read_csv(path).rename(columns={"attack_at": "upper"})
+    if not {"row", "seconds", "upper"} <= set(theirs):
+        raise milpverify.InputError(f"{path}: expected the columns row, seconds, and upper or attack_at")
+    keys = theirs[["row"]].assign(cost="linf")
+    if "onnx" in theirs:
+        keys["network"] = theirs["onnx"].str.removesuffix(".onnx")
+    figures = theirs.reindex(columns=["status", "lower", "upper", "seconds"]).add_prefix("published_")
+    return table.merge(keys.join(figures), how="left")
+
+
 def _units(subject: Subject, cost: str, known: pd.DataFrame, args: argparse.Namespace) -> list[Unit]:
     ours = subject.files[0].resolve().is_relative_to(args.data.resolve())
     known = known[(known["onnx"] == f"{subject.name}.onnx") & (known["cost"] == cost) & ours]
     ranges = [pair(text) if text else None for text in known["input_range"]]
-    valid = args.input_range or (ranges[0] if ranges else None if cost == "linf" else subject.valid)
+    is_image = subject.files[0].parent.name == "images"
+    valid = args.input_range or (
+        ranges[0] if ranges else None if cost == "linf" and not is_image else subject.valid
+    )
     minima = {
         row: value
         for row, value, own in zip(known["row"], known["minimum"], ranges, strict=True)
@@ -104,6 +129,7 @@ def _units(subject: Subject, cost: str, known: pd.DataFrame, args: argparse.Name
     }
     rows = minima if args.reference else indices("rows", args.rows, len(subject.points)).tolist()
     options = {"minimize": cost, "input_range": valid, "timeout": args.timeout, "workers": args.workers}
+    options |= {"linf": args.linf} if args.linf else {}
     columns = {"network": subject.name, "cost": cost, "range": "{:g}:{:g}".format(*valid) if valid else ""}
     return [
         Unit(
@@ -162,10 +188,15 @@ def _run_baseline(subject: Subject, rows: list[int], baseline: str, timeout: flo
 
 
 def judge(table: pd.DataFrame) -> pd.DataFrame:
-    """Mark each answer whose bounds exclude the known minimum, or the attack that another method found."""
+    """Mark each answer whose bounds exclude a known or published minimum, or another method's attack."""
     table = table.astype({"lower": float, "upper": float, "known": float})
     lower = table["lower"].fillna(table["upper"].where(table["status"] == "optimal"))
     lower = lower.mask(table["status"] == "none", float("inf"))
     best = table.groupby(["network", "cost", "row"])["upper"].transform("min")
     too_high = lower > pd.concat([best, table["known"]], axis=1).min(axis=1) * (1 + AGREEMENT)
-    return table.assign(conflict=too_high | (table["upper"] < table["known"] * (1 - AGREEMENT)))
+    too_low = table["upper"] < table["known"] * (1 - AGREEMENT)
+    if "published_upper" in table:
+        too_high |= lower > table["published_upper"].astype(float) * (1 + AGREEMENT)
+        floor = table["published_lower"].astype(float).mask(table["published_status"] == "none", float("inf"))
+        too_low |= table["upper"] < floor * (1 - AGREEMENT)
+    return table.assign(conflict=too_high | too_low)

@@ -51,6 +51,31 @@ def open_gap(rows: pd.DataFrame) -> str | None:
     return percent((1 - unsolved["lower"] / unsolved["upper"].astype(float).fillna(inf)).median())
 
 
+def proved_share(rows: pd.DataFrame) -> float:
+    """The median of lower / upper, where a solved attack counts as 1."""
+    shares = rows["lower"].astype(float) / rows["upper"].astype(float).fillna(inf)
+    return float(shares.mask(solved(rows), 1.0).fillna(0).median())
+
+
+def published_table(table: pd.DataFrame) -> list[Record]:
+    """Our rows beside the published ones. An attack of ours is larger if it is so by more than the gap."""
+    rows, table = [], table[table["published_seconds"].notna() & (table["status"] != "misclassified")]
+    for network, own in table.groupby("network", sort=False):
+        theirs, ours = own["published_upper"].astype(float), own["upper"].astype(float).fillna(inf)
+        rows.append(
+            {
+                "network": network,
+                "we solve": tally(solved(own)),
+                "they solve": own["published_status"].isin(SOLVED).sum(),
+            }
+            | {"our median s": own["seconds"].median(), "their median s": own["published_seconds"].median()}
+            | {"our total s": own["seconds"].sum(), "their total s": own["published_seconds"].sum()}
+            | {"our attack is larger": tally((ours > theirs * (1 + 2e-4))[theirs.notna()])}
+            | {"our attack over theirs": (ours / theirs).median()}
+        )
+    return rows
+
+
 def benchmark_table(table: pd.DataFrame) -> list[Record]:
     """Totals count an unsolved instance at its limit. Ratios are to the first tool, where both solved."""
     table = table.assign(good=solved(table) & ~table["conflict"]).set_index("row")
@@ -82,6 +107,7 @@ def reach_table(table: pd.DataFrame) -> list[Record]:
                 {"network": network, "cost": cost, "method": method, "optimal": tally(solved(own))}
                 | {"median s": median_seconds(own), "total s": own["seconds"].sum(min_count=1)}
                 | ({"ratio": ratio} if table["method"].nunique() > 1 else {})
+                | {"share": proved_share(own)}
                 | {"open gap": open_gap(own), "no witness": (own["upper"].isna() & ~solved(own)).sum()}
                 | {"lower = 0": (own["lower"] == 0).sum(), "peak MB": own["memory_mb"].astype(float).max()}
                 | {"known matched": tally(solved(known) & ~known["conflict"]) if len(known) else None}

@@ -152,6 +152,17 @@ def test_reach_sets_a_baseline_beside_us(data, tmp_path):
     assert list(table["conflict"]) == [False, False, True, False]
 
 
+@linux
+def test_reach_sets_published_results_beside_ours_and_notices_a_conflict(data, tmp_path):
+    (tmp_path / "theirs.csv").write_text("row,status,lower,upper,seconds\n0,bounded,0,0.5,7\n1,none,,,3\n")
+    words = ("--data", data, "--networks", "digits_fc", "--rows", "0:3", "--linf", 0.03)
+    assert run("reach", *words, "--published", tmp_path / "theirs.csv", "--out", tmp_path) == 1
+    table = pd.read_csv(tmp_path / "reach_all.csv")
+    assert list(table["status"]) == ["optimal", "optimal", "none"]
+    assert list(table["conflict"]) == [False, True, False]
+    assert "another machine" in (tmp_path / "README.md").read_text()
+
+
 def test_the_three_ways_are_ordered_and_fill_the_page(data, tmp_path):
     words = ("--data", data, "--networks", "digits_fc", "--samples", 4, "--box-samples", 4, "--intervals", 2)
     assert run("contours", *words, "--workers", 1, "--out", tmp_path) == 0

@@ -1,7 +1,7 @@
 """Facets from the vertices of an L0 or L1 ball, by Jensen's inequality.
 
 Let each input move only one way. A point x of the ball then has weights λ_i = x_i / reach_i >= 0 that add
-up to at most 1, so it is a mixture of the centre and the vertices  reach_i e_i.  Any convex function f >= h gives
+up to at most 1. It is a mixture of the centre and the vertices  reach_i e_i,  so any convex f >= h gives
 
     h  <=  f(x)  <=  f(0) + the sum of  (f(reach_i e_i) - f(0)) x_i / reach_i.
 

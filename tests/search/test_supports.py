@@ -1,4 +1,4 @@
-"""Splitting the inputs in stretches must cover every choice of changes, and agree with the other search."""
+"""Searches in L0 and L1 balls that split the inputs in stretches, or halve them for facets from vertices."""
 
 from itertools import combinations
 
@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 from milpverify import tuning
+from milpverify.bounding import vertices
 from milpverify.problem import Settings
 from milpverify.regions import COSTS
 from milpverify.search import exact
 from milpverify.search.solve import minimize
 from milpverify.search.supports import Supports
 from tests.bounding.test_soundness import case, lowest_share, problem_of
-from tests.scenarios import SEEDS
+from tests.scenarios import ROUNDING, SEEDS, scenario
 
 
 @pytest.mark.parametrize(("inputs", "changes"), [(2, 1), (7, 1), (7, 2), (10, 3)])
@@ -39,3 +40,33 @@ def test_the_fewest_changes_are_those_of_the_search_on_neurons(seed, monkeypatch
     monkeypatch.setattr(exact, "split_supports", lambda *arguments: tiles.append(None) or split(*arguments))
     outcome = minimize(problem, COSTS["l0"], Settings(attacks=False))
     assert tiles and expected.proved and outcome.proved and outcome.upper == expected.upper
+
+
+@pytest.fixture
+def always_halving(monkeypatch):
+    monkeypatch.setattr(tuning, "VERTICES_AT_ALL", 0)
+    monkeypatch.setattr(tuning, "VERTICES_FIRST", 0)
+    monkeypatch.setattr(tuning, "FACET_GAIN", 0)
+
+
+@pytest.mark.parametrize("cost", ["l0", "l1", "count+l1"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_halved_inputs_give_the_enumerated_minimum(seed, cost, always_halving):
+    query = scenario(seed)
+    least, outcome = query.least(cost), minimize(query.problem(), COSTS[cost], Settings(attacks=False))
+    assert outcome.proved and outcome.lower <= least + ROUNDING
+    assert outcome.upper == pytest.approx(least, rel=2e-4, abs=ROUNDING)
+
+
+@pytest.mark.parametrize("cost", ["l0", "l1", "count+l1"])
+@pytest.mark.parametrize("kind", ["dense", "pooled"])
+@pytest.mark.parametrize("seed", SEEDS[::3])
+def test_halved_inputs_give_the_minimum_of_the_search_without_them(
+    seed, kind, cost, always_halving, monkeypatch
+):
+    circuit, region, points = case(kind, "l0", seed)
+    problem = problem_of(circuit, region, lowest_share(circuit, points, 0.002))
+    outcome = minimize(problem, COSTS[cost], Settings(attacks=False))
+    monkeypatch.setattr(vertices, "MOST_ENTRIES", 0)
+    expected = minimize(problem, COSTS[cost], Settings(semidefinite=False))
+    assert expected.proved and outcome.proved and outcome.upper == pytest.approx(expected.upper, rel=2e-4)
