@@ -10,12 +10,12 @@ allow for the steepest few inputs at once, while this facet charges only those t
 """
 
 from itertools import pairwise
-from math import inf
+from math import comb, inf
 
 import numpy as np
 from scipy import sparse
 
-from milpverify import allowances
+from milpverify import allowances, tuning
 from milpverify.arrays import Bools, Floats
 from milpverify.bounding.balls import Balls
 from milpverify.bounding.program import Rows
@@ -27,7 +27,12 @@ MOST_ENTRIES = 8_000_000
 
 
 def has_vertices(view: Relaxation, balls: Balls) -> bool:
-    """An L2 ball beside the other one cuts its vertices off, and leaves these facets loose."""
+    """Whether these facets are worth having.
+
+    An L2 ball cuts the vertices off, which leaves them loose. With few supports, those are tried one by one.
+    """
+    if balls.l0 < inf and comb(view.inputs, int(balls.l0)) <= tuning.FEW_SUPPORTS:
+        return False
     is_sparse = min(balls.l0, balls.l1) < inf == balls.l2_squared
     return is_sparse and view.inputs * (view.size - view.inputs) <= MOST_ENTRIES
 

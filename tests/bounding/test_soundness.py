@@ -23,7 +23,7 @@ from milpverify.bounding.propagate import METHODS, neuron_bounds
 from milpverify.bounding.reduction import reduce
 from milpverify.bounding.relaxation import relax
 from milpverify.bounding.root import Root, alpha_crown, deeppoly, forward_pass, intervals
-from milpverify.bounding.vertices import has_vertices, vertex_facets
+from milpverify.bounding.vertices import vertex_facets
 from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
 from milpverify.problem import Problem, Settings
@@ -216,7 +216,7 @@ def test_branches_never_lose_a_violating_point(kind, norm, seed, monkeypatch):
     while True:
         branch = node.branch
         assert tighten(branch, [conditioning], inf) is None
-        if not node.depth and has_vertices(branch.view, branch.balls):
+        if not node.depth and norm in ("l1", "l0", "l0+l1"):
             branch.halve_inputs()
             assert tighten(branch, [conditioning], inf) is None
         if add_facets(branch):

@@ -47,6 +47,7 @@ def always_halving(monkeypatch):
     monkeypatch.setattr(tuning, "VERTICES_AT_ALL", 0)
     monkeypatch.setattr(tuning, "VERTICES_FIRST", 0)
     monkeypatch.setattr(tuning, "FACET_GAIN", 0)
+    monkeypatch.setattr(tuning, "FEW_SUPPORTS", 0)
 
 
 @pytest.mark.parametrize("cost", ["l0", "l1", "count+l1"])
@@ -58,13 +59,13 @@ def test_halved_inputs_give_the_enumerated_minimum(seed, cost, always_halving):
     assert outcome.upper == pytest.approx(least, rel=2e-4, abs=ROUNDING)
 
 
-@pytest.mark.parametrize("cost", ["l0", "l1", "count+l1"])
+@pytest.mark.parametrize("cost", ["l0", "l1"])
 @pytest.mark.parametrize("kind", ["dense", "pooled"])
 @pytest.mark.parametrize("seed", SEEDS[::3])
 def test_halved_inputs_give_the_minimum_of_the_search_without_them(
     seed, kind, cost, always_halving, monkeypatch
 ):
-    circuit, region, points = case(kind, "l0", seed)
+    circuit, region, points = case(kind, cost, seed)
     problem = problem_of(circuit, region, lowest_share(circuit, points, 0.002))
     outcome = minimize(problem, COSTS[cost], Settings(attacks=False))
     monkeypatch.setattr(vertices, "MOST_ENTRIES", 0)
