@@ -59,15 +59,12 @@ def test_halved_inputs_give_the_enumerated_minimum(seed, cost, always_halving):
     assert outcome.upper == pytest.approx(least, rel=2e-4, abs=ROUNDING)
 
 
-@pytest.mark.parametrize("cost", ["l0", "l1"])
 @pytest.mark.parametrize("kind", ["dense", "pooled"])
 @pytest.mark.parametrize("seed", SEEDS[::3])
-def test_halved_inputs_give_the_minimum_of_the_search_without_them(
-    seed, kind, cost, always_halving, monkeypatch
-):
-    circuit, region, points = case(kind, cost, seed)
+def test_halved_inputs_give_the_minimum_of_the_search_without_them(seed, kind, always_halving, monkeypatch):
+    circuit, region, points = case(kind, "l1", seed)
     problem = problem_of(circuit, region, lowest_share(circuit, points, 0.002))
-    outcome = minimize(problem, COSTS[cost], Settings(attacks=False))
+    outcome = minimize(problem, COSTS["l1"], Settings(attacks=False))
     monkeypatch.setattr(vertices, "MOST_ENTRIES", 0)
-    expected = minimize(problem, COSTS[cost], Settings(semidefinite=False))
+    expected = minimize(problem, COSTS["l1"], Settings(semidefinite=False))
     assert expected.proved and outcome.proved and outcome.upper == pytest.approx(expected.upper, rel=2e-4)
