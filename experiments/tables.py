@@ -61,12 +61,13 @@ def published_table(table: pd.DataFrame) -> list[Record]:
     """Our rows beside the published ones. An attack of ours is larger if it is so by more than the gap."""
     rows, table = [], table[table["published_seconds"].notna() & (table["status"] != "misclassified")]
     for network, own in table.groupby("network", sort=False):
+        closed = own["published_status"].isin(SOLVED)
         theirs, ours = own["published_upper"].astype(float), own["upper"].astype(float).fillna(inf)
         rows.append(
             {
                 "network": network,
                 "we solve": tally(solved(own)),
-                "they solve": own["published_status"].isin(SOLVED).sum(),
+                "they solve": closed.sum() if own["published_status"].notna().any() else None,
             }
             | {"our median s": own["seconds"].median(), "their median s": own["published_seconds"].median()}
             | {"our total s": own["seconds"].sum(), "their total s": own["published_seconds"].sum()}
