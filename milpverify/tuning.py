@@ -249,11 +249,11 @@ RESTART_SHARE = 0.9
 FIRST_LOWER_SECONDS = 1.0
 """After this long a search stops briefly, to prove a first lower bound."""
 
-SEARCH_CHECKS, LEAST_HEADWAY, NEAR_SHARE = (0.1, 0.2, 0.4), 0.1, 0.92
-"""A search is checked at these shares of the time limit. If it closed less than this share of a disjunct
+SEARCH_CHECKS, LEAST_HEADWAY, NEAR_SHARE = (0.1, 0.2, 0.35, 0.5), 0.1, 0.92
+"""A search is checked at these shares of the time limit. Unless it closed this share of one disjunct
 between two checks, the lower bound is raised instead, until it is the third share of the best attack."""
 
-CLIMB_DOUBLING, LONGEST_CLIMB, LAST_CLIMB_DOUBLINGS = 0.1, 0.45, 2.8
+CLIMB_DOUBLING, LONGEST_CLIMB, LAST_CLIMB_DOUBLINGS = 0.1, 0.35, 2.8
 """The steps of the lower bound, as shares of the way to the best attack: one that doubles the time of a
 proof, and the longest. A step is the last once the time left allows fewer doublings than the third value."""
 

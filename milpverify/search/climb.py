@@ -40,5 +40,5 @@ def next_attempt(proved: float, ceiling: float, last_seconds: float, until: floa
     doublings = log2(max(until - now, 1e-9) / max(last_seconds, 1e-4))
     is_last = doublings < tuning.LAST_CLIMB_DOUBLINGS
     share = min(tuning.CLIMB_DOUBLING * (doublings if is_last else doublings / 2), tuning.LONGEST_CLIMB)
-    step, end = share * (ceiling - proved), until if is_last else now + (until - now) / 2
+    step, end = share * (ceiling - proved), until if is_last else now + (until - now) / 3
     return Attempt(proved + step, proved, now, end) if step > 1e-3 * proved else None

@@ -45,7 +45,14 @@ class Search:
     @property
     def left(self) -> float:
         """Roughly how many disjuncts' worth of work is left."""
-        return sum(0.5**cell.depth if isinstance(cell, TreeNode) else 1.0 for cell in self.frontier.items)
+        nodes = [cell for cell in self.frontier.items if isinstance(cell, TreeNode)]
+        open_share = sum(0.5**node.depth for node in nodes if not (node.tree and node.tree.is_replaced))
+        return float(self.untouched + open_share)
+
+    @property
+    def untouched(self) -> int:
+        """How many of those have not been begun."""
+        return sum(not isinstance(cell, TreeNode) for cell in self.frontier.items)
 
     def _first_cells(self) -> list[OpenCell]:
         """Bound the root. What is left is one box to halve, or each open disjunct, the likeliest last."""

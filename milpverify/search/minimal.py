@@ -106,13 +106,15 @@ class Minimisation:
                 return not search.frontier.items
             self._raise_lower(changes, clock.now() + pause / 10)
         total = left = search.left
+        untouched = search.untouched
         # Under a count the lower bound comes from a larger ball, which may never get near the minimum.
         for turn, share in enumerate(tuning.SEARCH_CHECKS if changes is None else ()):
             if run_until(self.began + share * limit) or stale():
                 return not search.frontier.items
-            if turn and left - search.left < tuning.LEAST_HEADWAY:
+            # Closing whole disjuncts is no headway, as the hardest may be yet to come.
+            if turn and (search.untouched < untouched or left - search.left < tuning.LEAST_HEADWAY):
                 self._raise_lower(changes, deadline, tuning.NEAR_SHARE)
-            left = search.left
+            left, untouched = search.left, search.untouched
         if run_until(self.began + (1 - tuning.LAST_LOWER_SHARE) * limit) or stale():
             return not search.frontier.items
         if search.left > total / 3:
@@ -145,7 +147,7 @@ class Minimisation:
                 self.lower_seconds = clock.now() - now
                 incumbent.raise_lower(min(paid + attempt.radius(), incumbent.target))
             else:
-                ceiling = attempt.top
+                ceiling = attempt.top + (attempt.top - proved) / 3  # With more time it may yet be passed.
 
     def _grow(self, changes: int | None) -> bool:
         """Search ever larger balls of an unbounded region. True with a witness, or if none can exist."""
