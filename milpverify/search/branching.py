@@ -152,7 +152,7 @@ def _semidefinite(branch: Branch) -> "Semidefinite":
     """Easy queries never come here, and so never load LAPACK or those kernels."""
     from milpverify.bounding.semidefinite.rounds import Semidefinite
 
-    if has_vertices(branch.view, branch.balls):
+    if has_vertices(branch.view, branch.balls) and branch.moves_both_ways.any():
         branch.halve_inputs()  # The base must not change under them later.
     return Semidefinite.of(branch)
 
@@ -180,10 +180,8 @@ def _step(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> S
     """Tighten a node, and split it. It comes back whole with a better witness, or while it narrows."""
     branch, semidefinite, settings = node.branch, node.semidefinite, incumbent.settings
     _confine(branch, root, region)
-    inherited, methods = (
-        branch.margin_bound,
-        branch_methods(branch, incumbent, node.depth, node.stalls, semidefinite),
-    )
+    inherited = branch.margin_bound
+    methods = branch_methods(branch, incumbent, node.depth, node.stalls, semidefinite)
     if evidence := tighten(branch, methods, settings.deadline):
         return Closed(evidence)
     is_stalled = branch.margin_bound <= inherited and not semidefinite
@@ -191,9 +189,8 @@ def _step(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> S
     is_linear = not branch.unstable.any()
     is_narrowing = semidefinite is not None and semidefinite.is_narrowing and not is_linear
     if settings.method == "sdp":
-        return (
-            Split([node]) if is_narrowing or settings.remaining <= 0 else Undecided(Reason.TOO_LOOSE, "sdp")
-        )
+        goes_on = is_narrowing or settings.remaining <= 0
+        return Split([node]) if goes_on else Undecided(Reason.TOO_LOOSE, settings.method)
     is_exact = is_linear or not (settings.splitting or is_narrowing)
     if _gives_witness(root, incumbent, node, is_exact) or is_narrowing or settings.remaining <= 0:
         return Split([node])

@@ -72,10 +72,8 @@ class Prover:
         self.errors = RowErrors(reach + slack, slack)
         # A row of `table` is a neuron's z. After those come the values themselves, and the constant.
         table = sparse.vstack([rows, sparse.eye_array(size + 1)], format="csr")
-        reach, slack = (
-            np.r_[self.errors.reach, self.z_reach, 1],
-            np.r_[slack, self.rounding * self.z_reach, self.rounding],
-        )
+        reach = np.r_[self.errors.reach, self.z_reach, 1]
+        slack = np.r_[slack, self.rounding * self.z_reach, self.rounding]
         self.maps = []
         for stage, following in pairwise(self.stages):
             chosen = np.r_[stage.live[: stage.width], size + stage.live[stage.width :], 2 * size]
@@ -142,10 +140,8 @@ class _Proof:
     def _lines(self, stage: Stage) -> tuple[Floats, Floats, Ints]:
         """With  value = slope * z + centre + own:  the slopes, the centres, and which have an own part."""
         slope, centre = np.ones(len(stage.live) + 1), np.zeros(len(stage.live) + 1)
-        slope[: stage.width], centre[: stage.width] = (
-            self.terms.slope[stage.layer],
-            self.terms.centre[stage.layer],
-        )
+        slope[: stage.width] = self.terms.slope[stage.layer]
+        centre[: stage.width] = self.terms.centre[stage.layer]
         return slope, centre, np.flatnonzero(self.terms.square[stage.layer])
 
     def _charged(self, form: Floats, errors: RowErrors) -> Floats:
@@ -184,9 +180,8 @@ class _Proof:
         scale[free] = square[free] ** -0.5
         scaled = readers.matrix[:, : stage.width] * scale
         gram = scaled @ scaled.T
-        diagonal = (
-            gram.diagonal() * (1 + allowances.GRAM_SHIFT * size * self.rounding) + allowances.UNDERFLOW**0.5
-        )
+        shift = allowances.GRAM_SHIFT * size * self.rounding
+        diagonal = gram.diagonal() * (1 + shift) + sqrt(allowances.UNDERFLOW)
         gram.flat[:: size + 1] = diagonal
         root, failed = lapack.dpotrf(gram.T, lower=1, overwrite_a=1)
         if failed:
@@ -194,19 +189,14 @@ class _Proof:
         through = readers.matrix @ (rows.matrix * slope[:, None])
         through[:, -1] += readers.matrix @ centre
         radius = sqrt(square @ own_reach**2)
-        moved = (
-            readers.sizes
-            @ np.c_[abs(slope) * rows.errors.reach + abs(centre), abs(slope) * rows.errors.slack]
-        )
-        reach = np.sqrt(diagonal) * radius + moved[:, 0] + moved[:, 1] + readers.errors.slack
-        form = self._charged(
-            form, RowErrors(reach, self.rounding * reach + moved[:, 1] + readers.errors.slack)
-        )
+        # The readers are  L @ t + through @ x,  to within their own slack and that of the layer's rows.
+        slack = readers.errors.slack + readers.sizes @ (abs(slope) * rows.errors.slack)
+        lines = abs(slope) * rows.errors.reach + abs(centre)
+        reach = np.sqrt(diagonal) * radius + readers.sizes @ lines + slack
+        form = self._charged(form, RowErrors(reach, self.rounding * reach + slack))
         left = blas.dtrmm(1.0, root, form.T, lower=1, trans_a=1)
-        first = blas.dtrmm(1.0, root, left, side=1, lower=1)
-        return Parts(
-            first, np.ones(size), left @ through, through.T @ (form @ through), radius, rows.source_reach
-        )
+        first, rest = blas.dtrmm(1.0, root, left, side=1, lower=1), through.T @ (form @ through)
+        return Parts(first, np.ones(size), left @ through, rest, radius, rows.source_reach)
 
     def _factorisations(
         self, parts: Parts, factors: Iterable[float]

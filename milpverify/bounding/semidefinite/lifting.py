@@ -101,34 +101,22 @@ class Lifting:
         self, problems: low_rank.Problems, ranges: Ranges, targets: list[Target], effort: int = 1
     ) -> list[Solution]:
         """Search for the multipliers of up to BATCH targets."""
-        iterate, means, overall = problems.iterate, problems.means, problems.overall
         steps = tuning.LOW_RANK_STEPS if self.margin in self.resumed else tuning.FIRST_LOW_RANK_STEPS
         rates = low_rank.Rates(**tuning.LOW_RANK_RATES)
         starts = [self._start(target, ranges) for target in targets]
         problems.low[:], problems.high[:] = ranges.low, ranges.high
-        problems.passes.cost[:] = problems.passes.velocity[:] = problems.passes.value[
-            :
-        ] = overall.input_scale[:] = 0
+        for plane in (problems.passes.cost, problems.passes.velocity, problems.passes.value):
+            plane[:] = 0
+        problems.overall.input_scale[:] = 0
         for group in range(BATCH):
-            lanes, index = slice(group * GROUP, (group + 1) * GROUP), min(group, len(targets) - 1)
-            (variable, sign), start = targets[index], starts[index]
-            for plane, known in zip(
-                iterate, (start.pull, *start.multipliers[..., None], start.tilt[:, None]), strict=True
-            ):
-                plane[:, lanes] = known
-            iterate.pull[:, lanes] += rates.noise * abs(start.pull[:, :1]) * self.noise
-            iterate.pull[start.unstable != ranges.unstable, lanes] = 0  # Its meaning has changed.
-            overall.scale[0, lanes], overall.prices[:BALL_KINDS, lanes] = (
-                start.overall[0],
-                start.overall[1:, None],
-            )
-            problems.passes.cost[variable, lanes] = sign * start.cost
+            index = min(group, len(targets) - 1)  # The last target fills the rest of the batch.
+            self._load(problems, group * GROUP, targets[index], starts[index], ranges.unstable, rates.noise)
         low_rank.search(problems, rates, effort * steps)
         solutions = []
         for lane, target, start in zip(range(0, LANES, GROUP), targets, starts, strict=False):
-            found = np.array([plane[:, lane] for plane in means], float)
-            prices = overall.prices[BALL_KINDS:, lane].astype(float)
-            solutions.append(Solution(target, start.cost, found[:-2], prices, *found[-2:]))
+            *coefficients, position, values = (plane[:, lane].astype(float) for plane in problems.means)
+            prices = problems.overall.prices[BALL_KINDS:, lane].astype(float)
+            solutions.append(Solution(target, start.cost, np.array(coefficients), prices, position, values))
             self._keep(target, problems, lane, start.cost, ranges.unstable)
         return solutions
 
@@ -161,6 +149,25 @@ class Lifting:
         multipliers[0, -1] = 0 if target == self.margin else multipliers[0, -1]
         overall = np.full(1 + BALL_KINDS, 0.1, np.float32)
         return Resumed(pull, multipliers, np.zeros(size, np.float32), overall, cost, ranges.unstable)
+
+    def _load(
+        self,
+        problems: low_rank.Problems,
+        lane: int,
+        target: Target,
+        start: Resumed,
+        unstable: Bools,
+        noise: float,
+    ) -> None:
+        """Put a target into the group of lanes from this one on."""
+        iterate, lanes = problems.iterate, slice(lane, lane + GROUP)
+        iterate.pull[:, lanes] = start.pull + noise * abs(start.pull[:, :1]) * self.noise
+        iterate.pull[start.unstable != unstable, lanes] = 0  # Its meaning has changed.
+        for plane, known in zip(iterate[1:], (*start.multipliers, start.tilt), strict=True):
+            plane[:, lanes] = known[:, None]
+        problems.overall.scale[0, lanes] = start.overall[0]
+        problems.overall.prices[:BALL_KINDS, lanes] = start.overall[1:, None]
+        problems.passes.cost[target.variable, lanes] = target.sign * start.cost
 
     def _keep(
         self, target: Target, problems: low_rank.Problems, lane: int, cost: float, unstable: Bools

@@ -22,7 +22,8 @@ class Semidefinite:
 
     `margin_bound` is kept apart from the branch's own, so that the two methods can be compared. `influence`
     is the pull on each value in that bound, and `progress` the share of its range by which each end has
-    lately moved. The branch `is_narrowing` while another round promises more than a split.
+    lately moved. The branch `is_narrowing` while another round promises more than a split. `position`
+    and `values` are each z and h at the margin's optimum, which `is_stale` after a split.
     """
 
     lifting: Lifting
@@ -38,12 +39,8 @@ class Semidefinite:
     def of(cls, branch: Branch) -> "Semidefinite":
         view = branch.base.relaxation
         progress = np.full((view.size, 2), tuning.SEMIDEFINITE_PROGRESS)
-        return cls(
-            Lifting(view, branch.base.start, make_plan(view)),
-            np.ones(view.size),
-            progress,
-            *np.zeros((2, view.size)),
-        )
+        lifting = Lifting(view, branch.base.start, make_plan(view))
+        return cls(lifting, np.ones(view.size), progress, np.zeros(view.size), np.zeros(view.size))
 
     def for_child(self) -> "Semidefinite":
         return replace(self, is_narrowing=True, is_stale=True)
