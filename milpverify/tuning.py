@@ -443,6 +443,9 @@ SUPPORT_NEAR_MISS = 0.05
 WALL_PROBES = 6
 """The steepness of all of a pattern's walls is estimated from this many random directions."""
 
+POLISH_PIVOTS = 3000
+"""A program is given up after this many pivots. HiGHS can go on for ever with one, and hold up the search."""
+
 FIRST_WALLS = 12
 """A program starts with this many of the nearest walls. Few walls of a pattern ever bind."""
 

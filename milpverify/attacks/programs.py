@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from milpverify import tuning
 from milpverify.arrays import Floats, Ints
 from milpverify.attacks.distance import least_distance
 from milpverify.attacks.pattern import Halfspaces
@@ -35,7 +36,12 @@ class ConvexProgram(Protocol):
 class _Linear:
     def __init__(self) -> None:
         self.model = Model()
-        self._solver = Solver(self.model, primal_feasibility_tolerance=FEASIBILITY, simplex_scale_strategy=0)
+        self._solver = Solver(
+            self.model,
+            primal_feasibility_tolerance=FEASIBILITY,
+            simplex_scale_strategy=0,
+            simplex_iteration_limit=tuning.POLISH_PIVOTS,
+        )
         self._added: Ints = np.empty(0, int)
 
     def _add(self, terms: list[Term], limits: float | Floats) -> None:
