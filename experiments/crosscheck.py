@@ -10,8 +10,8 @@ import milpverify
 from experiments import page, study
 from experiments.data import Subject, subjects
 from experiments.journal import Journal, Unit
-from milpverify.api.values import BOUND_METHODS
 from milpverify.plots.figures import drawing
+from milpverify.records import BOUND_METHODS
 
 FULL = {"networks": ["mnist_fc2x20", "mnist_fc2x50", "mnist_fc3x100", "mpeg7_fc3x100", "mnist_conv1"]}
 FULL |= {"samples": 50, "timeout": 60.0}

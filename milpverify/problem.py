@@ -14,6 +14,7 @@ from milpverify.network.circuit import Circuit
 from milpverify.network.rectified_outputs import ends_in_relu, without_last_relu
 from milpverify.properties import Goal, StackedGoal
 from milpverify.reasons import Reason
+from milpverify.records import INCOMPLETE_METHODS
 from milpverify.regions import Cost, Region
 
 WITNESS_ROUNDINGS = 8
@@ -156,6 +157,11 @@ class Settings:
     @property
     def remaining(self) -> float:
         return self.deadline - clock.now()
+
+    @property
+    def only_bounds(self) -> bool:
+        """Whether the search ends once its bounds stall."""
+        return self.method in INCOMPLETE_METHODS
 
     @property
     def silent(self) -> Self:

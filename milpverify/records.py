@@ -14,6 +14,12 @@ Record: TypeAlias = dict[str, Any]
 UNDECIDED = ("unknown", "bounded", "timeout", "undecided")
 """The statuses that leave a question open."""
 
+BOUND_METHODS = ("interval", "deeppoly", "crown")
+"""The linear bounds of a whole region, from the cheapest to the tightest."""
+
+INCOMPLETE_METHODS = (*BOUND_METHODS, "sdp")
+"""The methods that only bound. They neither split nor seek a witness."""
+
 STAGES: dict[str, dict[str, Any]] = {
     "milp": {"method": "milp"},
     "interval": {"bounds": "interval", "conditioning": False, "splitting": False},

@@ -12,7 +12,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Required, TypeAlias, TypedDict
 
 from milpverify.api import values
-from milpverify.records import STAGES
+from milpverify.records import INCOMPLETE_METHODS, STAGES
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -26,7 +26,7 @@ Options: TypeAlias = Mapping[str, Any]
 
 EXACT_METHODS = ("exact", "milp")
 METHODS = {
-    **dict.fromkeys(("certify", "verify", "bounds"), (*EXACT_METHODS, *values.INCOMPLETE_METHODS)),
+    **dict.fromkeys(("certify", "verify", "bounds"), (*EXACT_METHODS, *INCOMPLETE_METHODS)),
     "attack": (*EXACT_METHODS, "heuristic", "fgsm", "bim", "pgd", "jsma"),
 }
 SCALING_ROWS = 5

@@ -13,7 +13,6 @@ from milpverify.api.answer import prepare_network
 from milpverify.api.jobs import SearchJob, make_settings, run_job
 from milpverify.api.models import Model, load_for_property
 from milpverify.api.options import FilePath, Options, SearchOptions, given, option
-from milpverify.api.values import BOUND_METHODS, INCOMPLETE_METHODS
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
 from milpverify.formats.vnnlib import read_property
@@ -24,6 +23,7 @@ from milpverify.network.widening import executed_ranges
 from milpverify.problem import Outcome, Settings
 from milpverify.properties import Case
 from milpverify.reasons import Reason
+from milpverify.records import BOUND_METHODS, INCOMPLETE_METHODS
 from milpverify.regions import Region
 from milpverify.results import OutputBounds
 from milpverify.wording import python_words

@@ -10,11 +10,8 @@ from numbers import Integral
 from typing import Any
 
 from milpverify.errors import InputError
-from milpverify.records import STAGES
+from milpverify.records import BOUND_METHODS, STAGES
 from milpverify.wording import flag
-
-BOUND_METHODS = ("interval", "deeppoly", "crown")
-INCOMPLETE_METHODS = (*BOUND_METHODS, "sdp")
 
 
 def pair(text: str) -> tuple[float, float]:

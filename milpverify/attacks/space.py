@@ -59,7 +59,6 @@ class SearchSpace:
         self.base_step: Floats = ((self.base - region.centre) * region.weights).astype(self.dtype)
         self.movable = region.low < region.high
         self.has_few_inputs = bool(self.movable.sum() <= tuning.SAMPLED_INPUTS)
-        self.is_large = self.passes.work > tuning.CHEAP_WORK
         self._origin: Floats = self.base.astype(self.dtype)
         self._unit: Floats = (1 / region.weights).astype(self.dtype)
         self._gradient_unit = self._unit * self.movable

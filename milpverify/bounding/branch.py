@@ -12,6 +12,7 @@ from milpverify.bounding.balls import Balls
 from milpverify.bounding.methods import Cell
 from milpverify.bounding.reduction import reduce
 from milpverify.bounding.relaxation import Bounds, Relaxation
+from milpverify.bounding.vertices import has_vertices
 from milpverify.bounding.warm_start import MARGIN, WarmStart
 
 FALLING = 1 << 40
@@ -90,6 +91,11 @@ class Branch(Cell):
     @property
     def moves_both_ways(self) -> Bools:
         return (self.box.low < 0) & (self.box.high > 0)
+
+    @property
+    def gains_by_halving(self) -> bool:
+        """Whether facets from the ball's vertices wait only for `halve_inputs`."""
+        return has_vertices(self.view, self.balls) and bool(self.moves_both_ways.any())
 
     @property
     def gaps(self) -> Floats:

@@ -17,6 +17,7 @@ from milpverify.bounding.lanes import LANES
 from milpverify.bounding.methods import Evidence, Tightened
 from milpverify.bounding.propagate import near_corner
 from milpverify.bounding.relaxation import Bounds
+from milpverify.bounding.targets import rank_ends, renewed_progress
 from milpverify.bounding.warm_start import MARGIN
 from milpverify.bounding.workspace import workspace
 
@@ -71,25 +72,17 @@ def _narrow(branch: Branch) -> bool:
 
 
 def _choose_targets(branch: Branch, influence: Floats) -> tuple[int, Floats]:
-    """Choose a round's targets. Returns the steps that they need, and how much each matters to the margin.
-
-    Moving one end of a neuron's range by a unit gains the margin
-
-        weight = influence * (how fast the neuron's gap shrinks with that end),
-
-    and the end promises that weight times the distance that it has lately moved in a round.
-    """
+    """Choose a round's targets. Returns the steps that they need, and how much each matters to the margin."""
     (low, high), warm, inputs, unstable = branch.bounds, branch.warm, branch.view.inputs, branch.unstable
     neurons = np.flatnonzero(unstable)
-    width = np.repeat((high - low)[neurons], 2)
-    weights = (influence[neurons, None] * branch.view.kinds.gap_slopes(low, high)[neurons]).ravel()
-    promise = weights * width * (warm.progress[branch.view.origin[neurons]].ravel() + tuning.LEAST_PROGRESS)
-    order = np.argsort(-promise)
-    count = np.searchsorted(promise[order].cumsum(), tuning.COVER * promise.sum()) + 2
-    batches = min(-(-count // LANES), tuning.MOST_BATCHES)
+    widths = (high - low)[neurons]
+    by_end = influence[neurons, None] * branch.view.kinds.gap_slopes(low, high)[neurons]
+    _, order, count = rank_ends(by_end, widths, warm.progress[branch.view.origin[neurons]], tuning.COVER)
+    batches = min(count // LANES + 1, tuning.MOST_BATCHES)
     chosen = np.sort(order[: batches * LANES - 1])  # One lane is left for the margin.
-    total = float(weights[chosen] @ width[chosen])
-    weights = weights[chosen] * (min(1, -tuning.FEEDBACK * branch.margin_bound / total) if total > 0 else 0)
+    weights = by_end.ravel()[chosen]
+    total = float(weights @ widths[chosen // 2])
+    weights *= min(1, -tuning.FEEDBACK * branch.margin_bound / total) if total > 0 else 0
 
     targets = np.append(2 * neurons[chosen // 2] + chosen % 2, warm.targets[MARGIN])
     place = np.searchsorted(warm.targets, targets)
@@ -135,12 +128,9 @@ def _sweep(branch: Branch, steps: int, weights: Floats) -> bool:
 
 
 def _note_progress(branch: Branch, before: Bounds) -> None:
-    neurons, sides = np.divmod(branch.warm.targets[:MARGIN], 2)
-    moved = abs(np.subtract(branch.bounds, before))[sides, neurons] / (before.high - before.low)[neurons]
-    ends, progress, memory = (
-        (branch.view.origin[neurons], sides),
-        branch.warm.progress.copy(),
-        tuning.PROGRESS_MEMORY,
+    warm, origin = branch.warm, branch.view.origin
+    progress = warm.progress.copy()
+    progress[origin] = renewed_progress(
+        progress[origin], warm.targets[:MARGIN], before, branch.bounds, tuning.PROGRESS_MEMORY
     )
-    progress[ends] = memory * progress[ends] + (1 - memory) * np.fmax(moved, 0)
-    branch.warm = branch.warm._replace(progress=progress)
+    branch.warm = warm._replace(progress=progress)

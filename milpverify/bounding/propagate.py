@@ -17,9 +17,6 @@ from milpverify.bounding.workspace import workspace
 from milpverify.network.circuit import Circuit
 from milpverify.regions import Region
 
-METHODS = ("interval", "deeppoly", "crown", "sdp")
-"""The incomplete methods, from the cheapest to the tightest."""
-
 
 def back_substitute(
     view: Relaxation, bounds: Bounds, balls: Balls, wanted: Bools, steps: int, deadline: float

@@ -15,7 +15,6 @@ from milpverify.bounding.methods import tighten
 from milpverify.bounding.program import product
 from milpverify.bounding.relaxation import Bounds
 from milpverify.bounding.root import Root
-from milpverify.bounding.vertices import has_vertices
 from milpverify.problem import Effort
 from milpverify.reasons import Reason
 from milpverify.regions import Region
@@ -72,6 +71,11 @@ class TreeNode(NamedTuple):
         margins = root.margins_of(np.arange(len(root.edges) - 1) == start.disjunct)
         return cls(start.disjunct, Branch.of(root.view, start.bounds, margins, root.balls))
 
+    @property
+    def is_covered(self) -> bool:
+        """Whether the search has begun again from the top of the node's tree."""
+        return self.tree is not None and self.tree.is_replaced
+
     def resumed(self) -> "TreeNode":
         """The node with a branch of its own, in which the pending decisions are made."""
         if not self.pending:
@@ -127,14 +131,11 @@ def branching_neuron(branch: Branch, optimum: Optimum) -> int:
 
 
 def step_branch(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> Step[TreeNode]:
-    """Work on a node within the region as it now is, or on the top of its tree with semidefinite bounds."""
+    """Work on a resumed node within the region as it now is, or on its tree's top by semidefinite bounds."""
     settings, began = incumbent.settings, clock.now()
-    if node.tree and node.tree.is_replaced:
-        return Split([])
-    node = node.resumed()
     if settings.semidefinite and settings.conditioning and not (node.tree or node.depth or node.semidefinite):
         tree = Tree(node.branch, incumbent.semidefinite_helped)
-        if (settings.method == "sdp" or not settings.splitting) and tree.trial_seconds < inf:
+        if (settings.only_bounds or not settings.splitting) and tree.trial_seconds < inf:
             return _step(root, incumbent, region, node._replace(semidefinite=_semidefinite(node.branch)))
         node = node._replace(tree=tree)
         if tree.begins_with_trial and (step := _try_semidefinite(root, incumbent, region, node)):
@@ -152,7 +153,7 @@ def _semidefinite(branch: Branch) -> "Semidefinite":
     """Easy queries never come here, and so never load LAPACK or those kernels."""
     from milpverify.bounding.semidefinite.rounds import Semidefinite
 
-    if has_vertices(branch.view, branch.balls) and branch.moves_both_ways.any():
+    if branch.gains_by_halving:
         branch.halve_inputs()  # The base must not change under them later.
     return Semidefinite.of(branch)
 
@@ -188,7 +189,7 @@ def _step(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> S
     node = node._replace(stalls=(node.stalls + 1) % tuning.STALLS if is_stalled else 0)
     is_linear = not branch.unstable.any()
     is_narrowing = semidefinite is not None and semidefinite.is_narrowing and not is_linear
-    if settings.method == "sdp":
+    if settings.only_bounds:
         goes_on = is_narrowing or settings.remaining <= 0
         return Split([node]) if goes_on else Undecided(Reason.TOO_LOOSE, settings.method)
     is_exact = is_linear or not (settings.splitting or is_narrowing)

@@ -7,7 +7,6 @@ from typing import TypeAlias
 import numpy as np
 
 from milpverify.bounding.methods import tighten
-from milpverify.bounding.propagate import METHODS
 from milpverify.bounding.root import Root
 from milpverify.problem import Effort
 from milpverify.reasons import Reason
@@ -46,7 +45,7 @@ class Search:
     def left(self) -> float:
         """Roughly how many disjuncts' worth of work is left."""
         nodes = [cell for cell in self.frontier.items if isinstance(cell, TreeNode)]
-        open_share = sum(0.5**node.depth for node in nodes if not (node.tree and node.tree.is_replaced))
+        open_share = sum(0.5**node.depth for node in nodes if not node.is_covered)
         return float(self.untouched + open_share)
 
     @property
@@ -57,7 +56,7 @@ class Search:
     def _first_cells(self) -> list[OpenCell]:
         """Bound the root. What is left is one box to halve, or each open disjunct, the likeliest last."""
         root, settings = self.root, self.settings
-        may_split = settings.method not in METHODS and settings.splitting
+        may_split = settings.splitting and not settings.only_bounds
         will_halve = may_split and has_few_inputs(root.region)
         if not root.is_empty:
             tighten(root, root_methods(root, self.incumbent, will_halve), settings.deadline)
@@ -71,6 +70,8 @@ class Search:
 
     def _step(self, cell: OpenCell) -> Step[OpenCell]:
         root, incumbent = self.root, self.incumbent
+        if isinstance(cell, TreeNode) and cell.is_covered:
+            return Split([])
         incumbent.attack()
         target = incumbent.target
         try:

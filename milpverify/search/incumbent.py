@@ -9,6 +9,7 @@ from milpverify import clock, tuning
 from milpverify.arrays import Floats
 from milpverify.attacks.heuristic import find_cheapest, find_violation
 from milpverify.attacks.incumbent import BestWitness
+from milpverify.attacks.passes import is_large
 from milpverify.attacks.polish import polish
 from milpverify.problem import Problem, Settings
 from milpverify.properties import Conjunction
@@ -52,10 +53,14 @@ class Incumbent(BestWitness):
         self._polish_time += clock.now() - began
         return better
 
-    def attack(self, effort: int = 1) -> None:
-        """Run the heuristics if they are on, and are within their share of the time."""
+    def anneal(self) -> None:
+        """The first attack on a small circuit does not anneal, so add a second if there was none."""
+        self.attack(is_urgent=self._attacks == 1 and not is_large(self.problem.circuit))
+
+    def attack(self, effort: int = 1, is_urgent: bool = False) -> None:
+        """Run the heuristics if they are on, and are urgent or within their share of the time."""
         began = clock.now()
-        due = self._attack_time * 2 <= tuning.ATTACK_SHARE * (began - self._began)
+        due = is_urgent or self._attack_time * 2 <= tuning.ATTACK_SHARE * (began - self._began)
         if not (self.settings.attacks and due and self._attacking.acquire(blocking=False)):
             return
         try:

@@ -105,6 +105,7 @@ class Minimisation:
             if run_until(self.began + pause) or stale():
                 return not search.frontier.items
             self._raise_lower(changes, clock.now() + pause / 10)
+            self.incumbent.anneal()
         total = left = search.left
         untouched = search.untouched
         # Under a count the lower bound comes from a larger ball, which may never get near the minimum.
@@ -135,8 +136,9 @@ class Minimisation:
 
     def _raise_lower(self, changes: int | None, until: float, enough: float = 1.0) -> None:
         """Prove larger and larger balls, until one is the share `enough` of the largest in question."""
-        incumbent, paid = self.incumbent, changes or 0
-        ceiling = inf if self.cost.norm else 0.0
+        if self.cost.norm is None:
+            return
+        incumbent, paid, ceiling = self.incumbent, changes or 0, inf
         while (now := clock.now()) < (until if incumbent.lower > paid else self.settings.deadline):
             proved = max(incumbent.lower - paid, 0)
             attempt = next_attempt(proved, min(ceiling, self._ceiling(changes)), self.lower_seconds, until)

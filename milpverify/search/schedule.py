@@ -10,9 +10,7 @@ from milpverify.bounding.conditioning import beta_crown, conditioning
 from milpverify.bounding.cutting import add_facets
 from milpverify.bounding.forward import is_deep
 from milpverify.bounding.methods import Method
-from milpverify.bounding.propagate import METHODS
 from milpverify.bounding.root import Root, alpha_crown, deeppoly, energy_cut, forward_pass, intervals
-from milpverify.bounding.vertices import has_vertices
 from milpverify.problem import Effort, Settings
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.leaves import integer_program, linear_program
@@ -23,7 +21,7 @@ if TYPE_CHECKING:
 
 def root_methods(root: Root, incumbent: Incumbent, will_halve: bool) -> Iterator[Method[Root]]:
     """Ever dearer methods up to `settings.bounds`, with an attack as soon as it is cheap beside the next."""
-    dearest, exact = incumbent.settings.bounds, incumbent.settings.method not in METHODS
+    dearest, exact = incumbent.settings.bounds, not incumbent.settings.only_bounds
     # Intervals are exact for each max, and cost little beside back-substitution through them.
     if dearest == "interval" or (root.circuit.rivals >= 0).any():
         yield intervals
@@ -57,12 +55,12 @@ def branch_methods(
             yield semidefinite.semidefinite_margin
         yield semidefinite.semidefinite_round
     yield from _kernel_methods(branch, settings, depth, may_halve=not (depth or semidefinite))
-    if settings.method == "sdp" or (semidefinite and semidefinite.is_narrowing and branch.unstable.any()):
+    if settings.only_bounds or (semidefinite and semidefinite.is_narrowing and branch.unstable.any()):
         return
     while not branch.unstable.any() and branch.restore_signs() and branch.unstable.any():
         yield from _kernel_methods(branch, settings, depth)
     unstable = int(branch.unstable.sum())
-    is_stuck = branch.margin_bound <= inherited and stalls + 1 == tuning.STALLS and not semidefinite
+    is_stuck = branch.margin_bound <= inherited and stalls + 1 == tuning.STALLS
     affordable = tuning.MANY_NEURONS if is_stuck else tuning.FEW_NEURONS
     if unstable and not settings.splitting:
         incumbent.count(Effort(binaries=unstable))
@@ -85,7 +83,7 @@ def _kernel_methods(
         return
     worth_trying = len(branch.warm.facets.bias) > 0 or depth % tuning.FACET_LEVELS == 0
     yield conditioning
-    may_halve = may_halve and bool(branch.moves_both_ways.any()) and has_vertices(branch.view, branch.balls)
+    may_halve = may_halve and branch.gains_by_halving
     if worth_trying and not (may_halve and branch.unstable.sum() > tuning.VERTICES_FIRST):
         yield from _facet_rounds(branch, settings, depth)
     if may_halve and branch.unstable.sum() > tuning.VERTICES_AT_ALL:

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from milpverify import clock, tuning
-from milpverify.bounding.propagate import METHODS
 from milpverify.problem import Outcome, Problem, Settings
 from milpverify.reasons import Reason
+from milpverify.records import BOUND_METHODS
 from milpverify.regions import Cost
 from milpverify.search.exact import Search
 from milpverify.search.frontier import Undecided
@@ -29,18 +29,18 @@ def decide(problem: Problem, settings: Settings, abandon: Callable[[], bool] = l
         return decide_milp(problem, settings)
     if settings.method == "sdp":
         settings = replace(settings, attacks=False, bounds="crown", conditioning=True, semidefinite=True)
-    elif settings.method in METHODS:
+    elif settings.method in BOUND_METHODS:
         settings = replace(settings, bounds=settings.method)
     incumbent = Incumbent(problem.simplified(), None, settings)
     search = Search(incumbent, lambda: problem.region)
-    if settings.method not in ("exact", "sdp") and search.frontier.items:
+    if settings.method in BOUND_METHODS and search.frontier.items:
         if settings.remaining > 0:
             return incumbent.outcome(False, Reason.TOO_LOOSE, settings.method)
         return incumbent.outcome(reason=Reason.TIMED_OUT)
 
     def is_hopeless() -> bool:
         """An incomplete method seeks no witness, so one open disjunct ends it."""
-        return settings.method == "sdp" and search.doubt is not None
+        return settings.only_bounds and search.doubt is not None
 
     done = search.run(
         lambda: incumbent.settled or clock.now() >= settings.deadline or abandon() or is_hopeless()

@@ -19,7 +19,7 @@ from milpverify.bounding.forward import forward_bounds, is_deep
 from milpverify.bounding.frame import Frame
 from milpverify.bounding.methods import Evidence, tighten
 from milpverify.bounding.program import Rows, product
-from milpverify.bounding.propagate import METHODS, neuron_bounds
+from milpverify.bounding.propagate import neuron_bounds
 from milpverify.bounding.reduction import reduce
 from milpverify.bounding.relaxation import relax
 from milpverify.bounding.root import Root, alpha_crown, deeppoly, forward_pass, intervals
@@ -28,6 +28,7 @@ from milpverify.network.graph import Graph
 from milpverify.network.lowering import lower
 from milpverify.problem import Problem, Settings
 from milpverify.properties import Conjunction
+from milpverify.records import INCOMPLETE_METHODS
 from milpverify.regions import COSTS, Region
 from milpverify.search import branching
 from milpverify.search.branching import Start, TreeNode, branching_neuron, step_branch
@@ -122,7 +123,7 @@ seeds = pytest.mark.parametrize("seed", SEEDS[::3])
 def test_each_method_contains_the_points_and_improves_on_the_last(kind, norm, seed):
     circuit, region, points = case(kind, norm, seed)
     z, widths = circuit.preactivations(points), []
-    for method in METHODS:
+    for method in INCOMPLETE_METHODS:
         low, high = neuron_bounds(circuit, region, method)
         assert (low <= z).all() and (z <= high).all()
         widths.append((high - low)[-2:].sum())
@@ -298,7 +299,7 @@ def test_steps_close_or_split_until_nothing_is_left():
     incumbent.settings = replace(QUIET, conditioning=False)
     nodes, steps = [TreeNode.first(root, Start(0, root.bounds))], []
     while nodes:
-        steps.append(step := step_branch(root, incumbent, region, nodes.pop()))
+        steps.append(step := step_branch(root, incumbent, region, nodes.pop().resumed()))
         nodes += step.cells if isinstance(step, Split) else []
     closed = [step for step in steps if isinstance(step, Closed)]
     assert len(steps) == 2 * len(closed) - 1 > 1 and incumbent.witness is None

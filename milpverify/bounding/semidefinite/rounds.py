@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 
 from milpverify import clock, tuning
-from milpverify.arrays import Floats
+from milpverify.arrays import Floats, Ints
 from milpverify.bounding.branch import Branch
 from milpverify.bounding.methods import Evidence, Tightened
 from milpverify.bounding.relaxation import Bounds
@@ -14,6 +14,7 @@ from milpverify.bounding.semidefinite.lifting import BATCH, Lifting, Solution, T
 from milpverify.bounding.semidefinite.low_rank import Problems
 from milpverify.bounding.semidefinite.plan import make_plan
 from milpverify.bounding.semidefinite.terms import Ranges
+from milpverify.bounding.targets import rank_ends, renewed_progress
 
 
 @dataclass(eq=False)
@@ -71,30 +72,26 @@ class Semidefinite:
     def semidefinite_round(self, branch: Branch, deadline: float) -> Tightened | Evidence:
         """Bound the most promising ends of unstable neurons, from the inputs on, and often the margin."""
         kinds, before, lacking = self.lifting.view.kinds, branch.base_bounds(), -self.margin_bound
-        targets, covered = self._choose_targets(before)
+        ends, covered = self._choose_ends(before)
+        targets = [Target(end // 2, -1 if end % 2 else 1) for end in ends.tolist()]
         influence, found = self.influence, self._sweep(branch, targets, deadline)
         if isinstance(found, Tightened):
             after = branch.base_bounds()
-            self._note_progress(targets, before, after)
+            self.progress = renewed_progress(self.progress, ends, before, after, tuning.SEMIDEFINITE_MEMORY)
             gaps_left = influence @ kinds.gaps(*after) / (influence @ kinds.gaps(*before))
             left = np.fmin(np.divide(-self.margin_bound, lacking), gaps_left)
             self.is_narrowing = bool(left < (1 - tuning.SEMIDEFINITE_STALL) ** covered)
         return found
 
-    def _choose_targets(self, bounds: Bounds) -> tuple[list[Target], float]:
-        """As in linear conditioning. Also returns the share of a whole round's promise that they make up."""
+    def _choose_ends(self, bounds: Bounds) -> tuple[Ints, float]:
+        """The ends for a round, and the share of a whole round's promise that they make up."""
         (low, high), lifting = bounds, self.lifting
-        weights = (self.influence * (high - low))[:, None] * lifting.view.kinds.gap_slopes(low, high)
-        promise = np.nan_to_num(weights * (self.progress + tuning.LEAST_PROGRESS)).ravel()
-        order = np.argsort(-promise)[: np.count_nonzero(promise > 0)]
+        weights = self.influence[:, None] * lifting.view.kinds.gap_slopes(low, high)
+        promise, order, count = rank_ends(weights, high - low, self.progress, tuning.SEMIDEFINITE_COVER)
+        batches = int(min(count, tuning.ROUND_SECONDS / lifting.plan.target_seconds)) // BATCH + 2
+        chosen = np.sort(order[promise[order] > 0][: batches * BATCH - 1])  # The margin fills the last batch.
         wanted = tuning.SEMIDEFINITE_COVER * promise.sum()
-        count = min(
-            np.searchsorted(promise[order].cumsum(), wanted) + 1,
-            tuning.ROUND_SECONDS / lifting.plan.target_seconds,
-        )
-        chosen = np.sort(order[: (int(count) // BATCH + 2) * BATCH - 1])  # The margin fills the last batch.
-        covered = float(min(promise[chosen].sum() / wanted, 1.0)) if wanted > 0 else 1.0
-        return [Target(end // 2, -1 if end % 2 else 1) for end in chosen.tolist()], covered
+        return chosen, float(min(promise[chosen].sum() / wanted, 1.0)) if wanted > 0 else 1.0
 
     def _sweep(self, branch: Branch, neurons: list[Target], deadline: float) -> Tightened | Evidence:
         lifting, bounds, every = self.lifting, branch.base_bounds(), tuning.MARGIN_EVERY - 1
@@ -107,7 +104,7 @@ class Semidefinite:
             if clock.now() > deadline:
                 break
         branch.adopt(bounds)
-        return Tightened(branch.bounds, self.position[branch.view.origin[: branch.view.inputs]])
+        return Tightened(branch.bounds)
 
     def _bound(self, problems: Problems, bounds: Bounds, targets: list[Target]) -> int | None:
         """Tighten the bounds in place. Returns a variable whose bounds then cross, if there is one."""
@@ -138,9 +135,3 @@ class Semidefinite:
         if resumed := lifting.resumed.get(lifting.margin):
             self.influence, self.is_stale = np.linalg.norm(resumed.pull, axis=1), False
             self.position, self.values = solution.position, solution.values
-
-    def _note_progress(self, targets: list[Target], before: Bounds, after: Bounds) -> None:
-        neurons, sides = np.array([(variable, sign < 0) for variable, sign in targets], int).reshape(-1, 2).T
-        moved = abs(np.subtract(after, before))[sides, neurons] / (before.high - before.low)[neurons]
-        self.progress, memory = self.progress.copy(), tuning.SEMIDEFINITE_MEMORY
-        self.progress[neurons, sides] = memory * self.progress[neurons, sides] + (1 - memory) * moved
