@@ -200,6 +200,13 @@ SEMIDEFINITE_PATIENCE, PATIENCE_GROWTH, SEMIDEFINITE_ROUNDS_AHEAD = 0.6, 8, 3.0
 """A disjunct's search tries semidefinite bounds once it has taken the first value times as long as a round of
 them will, and the second times as long after each failure. It must have the third times as much left."""
 
+TRUSTED_SHARE = 0.4
+"""In judging what is left, a tree counts as at most this far done. Its easy parts tend to close first."""
+
+PROBE_SECONDS, PROBE_PATIENCE, PROBE_GAIN = 0.12, 4.0, 0.1
+"""Before that, they bound the margin alone after this long, and after this many times what that will take.
+A round follows if the margin then lacks less than this share of what it lacks by the linear bound."""
+
 SEMIDEFINITE_RISE = 0.7
 """The search starts again with them if the try leaves less than this share of what the margin lacked."""
 
@@ -251,7 +258,8 @@ FIRST_LOWER_SECONDS = 1.0
 
 SEARCH_CHECKS, LEAST_HEADWAY, NEAR_SHARE = (0.1, 0.2, 0.35, 0.5), 0.1, 0.92
 """A search is checked at these shares of the time limit. Unless it closed this share of one disjunct
-between two checks, the lower bound is raised instead, until it is the third share of the best attack."""
+between two checks, or more disjuncts than are left, the lower bound is raised instead, until it is the third
+share of the best attack."""
 
 CLIMB_DOUBLING, LONGEST_CLIMB, LAST_CLIMB_DOUBLINGS = 0.1, 0.35, 2.8
 """The steps of the lower bound, as shares of the way to the best attack: one that doubles the time of a

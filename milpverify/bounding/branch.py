@@ -47,7 +47,7 @@ class Branch(Cell):
     """A cell of one conjunction, whose margins have the upper bound 0.
 
     `allowance` is for the rounding of each row, as of the last interval arithmetic. `flat` is the view with
-    its stable neurons substituted, once facets have needed it.
+    its stable neurons substituted, once facets have needed it. A method may use this many `threads`.
     """
 
     base: Base
@@ -55,6 +55,7 @@ class Branch(Cell):
     optimum: Optimum | None = None
     allowance: Floats | None = None
     flat: Relaxation | None = None
+    threads: int = 1
 
     @classmethod
     def of(cls, root: Relaxation, bounds: Bounds, margins: Bools, balls: Balls) -> "Branch":

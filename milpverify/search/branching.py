@@ -138,15 +138,15 @@ def step_branch(root: Root, incumbent: Incumbent, region: Region, node: TreeNode
         if (settings.only_bounds or not settings.splitting) and tree.trial_seconds < inf:
             return _step(root, incumbent, region, node._replace(semidefinite=_semidefinite(node.branch)))
         node = node._replace(tree=tree)
-        if tree.begins_with_trial and (step := _try_semidefinite(root, incumbent, region, node)):
+        if step := _try_semidefinite(root, incumbent, region, node):
             return step
     step = _step(root, incumbent, region, node)
     if node.tree is None:
         return step
     node.tree.seconds += clock.now() - began
     node.tree.done += 0.5**node.depth * isinstance(step, Closed)
-    is_due = node.tree.is_due and not incumbent.settled and settings.remaining > 0
-    return (is_due and _try_semidefinite(root, incumbent, region, node)) or step
+    is_open = not incumbent.settled and settings.remaining > 0
+    return (is_open and _try_semidefinite(root, incumbent, region, node)) or step
 
 
 def _semidefinite(branch: Branch) -> "Semidefinite":
@@ -161,16 +161,28 @@ def _semidefinite(branch: Branch) -> "Semidefinite":
 def _try_semidefinite(
     root: Root, incumbent: Incumbent, region: Region, node: TreeNode
 ) -> Step[TreeNode] | None:
-    """A step with semidefinite bounds on the top of a node's tree, if it should replace that tree."""
+    """A step with semidefinite bounds on the top of a node's tree, if one is due and should replace it."""
     assert node.tree is not None
-    tree, top, before = node.tree, node.tree.top.copy(), node.tree.top.margin_bound
-    is_thorough, tree.trials, semidefinite = tree.is_thorough, tree.trials + 1, _semidefinite(top)
+    if node.tree.is_replaced or not node.tree.in_trial.acquire(blocking=False):
+        return None
+    try:
+        gain = node.tree.take_trial()
+        return None if gain is None else _trial(root, incumbent, region, node.disjunct, node.tree, gain)
+    finally:
+        node.tree.in_trial.release()
+
+
+def _trial(
+    root: Root, incumbent: Incumbent, region: Region, disjunct: int, tree: Tree, gain: float
+) -> Step[TreeNode] | None:
+    top, before = tree.top.copy(), tree.top.margin_bound
+    semidefinite = _semidefinite(top)
     _confine(top, root, region)
     step: Step[TreeNode] | None = None
     if evidence := tighten(top, [semidefinite.semidefinite_margin], incumbent.settings.deadline):
         step = Closed(evidence)
-    elif is_thorough or semidefinite.is_ahead(top):
-        step = _step(root, incumbent, region, TreeNode(node.disjunct, top, semidefinite=semidefinite))
+    elif gain == inf or semidefinite.is_ahead(top, gain):
+        step = _step(root, incumbent, region, TreeNode(disjunct, top, semidefinite=semidefinite))
     has_risen = max(top.margin_bound, semidefinite.margin_bound) > tuning.SEMIDEFINITE_RISE * before
     helps = isinstance(step, Closed) or (isinstance(step, Split) and has_risen)
     incumbent.semidefinite_helped = tree.is_replaced = helps
@@ -195,7 +207,7 @@ def _step(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> S
     is_exact = is_linear or not (settings.splitting or is_narrowing)
     if _gives_witness(root, incumbent, node, is_exact) or is_narrowing or settings.remaining <= 0:
         return Split([node])
-    if semidefinite and not semidefinite.is_ahead(branch):
+    if semidefinite and not semidefinite.is_ahead(branch, tuning.SEMIDEFINITE_GAIN):
         node = node._replace(semidefinite=None)
     if (variable := _variable_to_split(node, is_linear)) is not None:
         incumbent.count(Effort(splits=1))

@@ -81,6 +81,7 @@ class Search:
                 if isinstance(cell, Supports):
                     return split_supports(root, incumbent, cell)
                 node = cell.resumed() if isinstance(cell, TreeNode) else TreeNode.first(root, cell)
+                node.branch.threads = max(self.settings.threads - self.frontier.wanted + 1, 1)
                 step = step_branch(root, incumbent, self.region(), node)
         except FloatingPointError:
             return Undecided(Reason.OVERFLOW)

@@ -53,6 +53,11 @@ class Frontier(Generic[Item]):
         self.given_up, self._failed = 0, False
         self._changed = threading.Condition()
 
+    @property
+    def wanted(self) -> int:
+        """How many threads could be kept busy just now."""
+        return len(self.items) + len(self.in_hand)
+
     def run(self, expand: Callable[[Item], Step[Item]], threads: int, stop: Callable[[], bool]) -> bool:
         """Work until the stack is empty, which gives True, or until `stop`. It may be run again."""
         joined = clock.now() + tuning.SOLO_SECONDS

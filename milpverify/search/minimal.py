@@ -112,8 +112,9 @@ class Minimisation:
         for turn, share in enumerate(tuning.SEARCH_CHECKS if changes is None else ()):
             if run_until(self.began + share * limit) or stale():
                 return not search.frontier.items
-            # Closing whole disjuncts is no headway, as the hardest may be yet to come.
-            if turn and (search.untouched < untouched or left - search.left < tuning.LEAST_HEADWAY):
+            # The hardest disjunct may be yet to come, so closing others counts only if few are left.
+            needed = search.left if search.untouched < untouched else 0
+            if turn and left - search.left < max(needed, tuning.LEAST_HEADWAY):
                 self._raise_lower(changes, deadline, tuning.NEAR_SHARE)
             left, untouched = search.left, search.untouched
         if run_until(self.began + (1 - tuning.LAST_LOWER_SHARE) * limit) or stale():

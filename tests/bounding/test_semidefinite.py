@@ -20,6 +20,7 @@ from milpverify.reasons import Reason
 from milpverify.regions import COSTS, Region
 from milpverify.search.branching import Start, TreeNode
 from milpverify.search.solve import decide, minimize
+from milpverify.search.trees import Tree
 from tests.bounding import test_soundness as sampled
 from tests.bounding.shor import shor_minimum
 from tests.bounding.test_soundness import INPUTS, bounded_root, by_id, dense, norms, problem_of, violating
@@ -112,6 +113,15 @@ def test_every_round_keeps_the_sampled_points(kind, norm, seed):
     circuit, region, points = case(kind, norm, seed)
     goal, points = violating(circuit, points, 0.003)
     follow(*first_node(circuit, region, goal), points, depth=3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_threads_that_share_a_round_keep_them_too(kind):
+    circuit, region, points = case(kind, "l2", 0)
+    goal, points = violating(circuit, points, 0.003)
+    root, node = first_node(circuit, region, goal)
+    node.branch.threads = 3
+    follow(root, node, points, depth=3)
 
 
 @pytest.mark.parametrize("kind", ["convolutional", "narrow"])
@@ -253,7 +263,7 @@ def eager(monkeypatch):
         monkeypatch.setattr(tuning, name, 0)
     monkeypatch.setattr(tuning, "MULTIPLY_ADDS_A_SECOND", inf)
     monkeypatch.setattr(tuning, "HALVED_INPUTS", 0)
-    monkeypatch.setattr(Semidefinite, "is_ahead", lambda self, branch: True)
+    monkeypatch.setattr(Semidefinite, "is_ahead", lambda self, branch, share: True)
 
 
 @pytest.mark.parametrize("splitting", [True, False])
@@ -267,6 +277,17 @@ def test_the_search_with_them_finds_the_enumerated_minimum(seed, cost, splitting
     )
     assert outcome.proved and outcome.lower <= least + ROUNDING
     assert outcome.upper == pytest.approx(least, rel=2e-4, abs=ROUNDING)
+
+
+def test_a_probe_comes_once_and_trials_come_ever_later():
+    circuit, region, points = case("dense", "linf", 0)
+    _, node = first_node(circuit, region, violating(circuit, points, 0.003)[0])
+    tree = Tree(node.branch, helped_before=False)
+    tree.trial_seconds, tree.done, gains = 10.0, 0.99, []
+    for seconds in (0.0, 1.0, 2.0, 21.0, 22.0, 49.0):
+        tree.seconds = seconds
+        gains.append(tree.take_trial())
+    assert gains == [None, tuning.PROBE_GAIN, None, tuning.SEMIDEFINITE_GAIN, None, inf]
 
 
 @pytest.mark.parametrize("threads", [1, 2])

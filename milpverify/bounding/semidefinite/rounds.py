@@ -1,5 +1,6 @@
 """Semidefinite conditioning of a branch: bounds on its margin and, given that, on the neurons that matter."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -46,10 +47,10 @@ class Semidefinite:
     def for_child(self) -> "Semidefinite":
         return replace(self, is_narrowing=True, is_stale=True)
 
-    def is_ahead(self, branch: Branch) -> bool:
-        """Whether linear bounds alone would be far behind."""
+    def is_ahead(self, branch: Branch, share: float) -> bool:
+        """Whether a large branch's margin lacks less than this share of what it lacks by linear bounds."""
         is_large = branch.unstable.sum() > tuning.SEMIDEFINITE_UNSTABLE
-        return bool(is_large and self.margin_bound > tuning.SEMIDEFINITE_GAIN * branch.margin_bound)
+        return bool(is_large and self.margin_bound > share * branch.margin_bound)
 
     def branching_neuron(self, branch: Branch) -> int:
         """The unstable neuron of the branch's view with the highest  influence * gap^a * excess^b.
@@ -94,15 +95,29 @@ class Semidefinite:
         return chosen, float(min(promise[chosen].sum() / wanted, 1.0)) if wanted > 0 else 1.0
 
     def _sweep(self, branch: Branch, neurons: list[Target], deadline: float) -> Tightened | Evidence:
+        """Threads take batches in turn and share the bounds, each of which is valid at every moment."""
         lifting, bounds, every = self.lifting, branch.base_bounds(), tuning.MARGIN_EVERY - 1
-        problems, targets = lifting.problems(branch.balls), []
+        targets: list[Target] = []
         for start in range(0, max(len(neurons), 1), every):
             targets += [*neurons[start : start + every], lifting.margin]
-        for start in range(0, len(targets), BATCH):
-            if (emptied := self._bound(problems, bounds, targets[start : start + BATCH])) is not None:
-                return Evidence("semidefinite", int(lifting.view.origin[emptied]))
-            if clock.now() > deadline:
-                break
+        starts, emptied = iter(range(0, len(targets), BATCH)), list[int]()
+
+        @np.errstate(all="ignore")
+        def work() -> None:
+            problems = lifting.problems(branch.balls)
+            for start in starts:
+                if (variable := self._bound(problems, bounds, targets[start : start + BATCH])) is not None:
+                    emptied.append(variable)
+                if emptied or clock.now() > deadline:
+                    return
+
+        with ThreadPoolExecutor(branch.threads) as pool:
+            others = [pool.submit(work) for _ in range(branch.threads - 1) if neurons]
+            work()
+            for other in others:
+                other.result()
+        if emptied:
+            return Evidence("semidefinite", int(lifting.view.origin[emptied[0]]))
         branch.adopt(bounds)
         return Tightened(branch.bounds)
 
