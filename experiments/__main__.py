@@ -25,7 +25,7 @@ COMMANDS = {
     "commands": "the time and memory of every command, on small and large inputs",
     "page": "write README.md anew from the tables beside it",
     "trace": "turn images into the contours of a data folder",
-    "train": "train the contour classifiers of a data folder",
+    "train": "train the classifiers of a data folder (needs PyTorch)",
 }
 
 
