@@ -205,7 +205,7 @@ def test_another_readme_is_not_overwritten(tmp_path, capsys):
 def test_traced_test_contours_are_kept_from_training(tmp_path, request):
     words = ("trace", "digits", request.config.rootpath / "examples" / "images", "--data", tmp_path)
     assert run(*words, "--test-share", 0.34) == 0
-    (seen, classes), (test, _) = train.split(tmp_path, "digits")
+    (seen, classes), (test, _) = train.split(tmp_path / "contours", "digits")
     assert seen.shape == (4, 240) and test.shape == (2, 240) and set(classes) <= {0, 1, 2}
     assert len(np.unique(np.r_[seen, test], axis=0)) == 6
     assert run(*words) == 2
