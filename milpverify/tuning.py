@@ -203,9 +203,12 @@ them will, and the second times as long after each failure. It must have the thi
 TRUSTED_SHARE = 0.4
 """In judging what is left, a tree counts as at most this far done. Its easy parts tend to close first."""
 
-PROBE_SECONDS, PROBE_PATIENCE, PROBE_GAIN = 0.12, 4.0, 0.1
-"""Before that, they bound the margin alone after this long, and after this many times what that will take.
-A round follows if the margin then lacks less than this share of what it lacks by the linear bound."""
+PROBE_PATIENCE, PROBE_GAIN = 4.0, 0.1
+"""Before that, they bound the margin alone after this many times what that will take. A round follows if the
+margin then lacks less than this share of what it lacks by the linear bound."""
+
+SEMIDEFINITE_DELAY = 0.12
+"""Neither happens before this many seconds, unless they have helped with another disjunct."""
 
 SEMIDEFINITE_RISE = 0.7
 """The search starts again with them if the try leaves less than this share of what the margin lacked."""
@@ -256,10 +259,12 @@ RESTART_SHARE = 0.9
 FIRST_LOWER_SECONDS = 1.0
 """After this long a search stops briefly, to prove a first lower bound."""
 
-SEARCH_CHECKS, LEAST_HEADWAY, NEAR_SHARE = (0.1, 0.2, 0.35, 0.5), 0.1, 0.92
-"""A search is checked at these shares of the time limit. Unless it closed this share of one disjunct
-between two checks, or more disjuncts than are left, the lower bound is raised instead, until it is the third
-share of the best attack."""
+SEARCH_CHECKS, NEAR_SHARE = (0.1, 0.2, 0.35, 0.5), 0.92
+"""A search is checked at these shares of the time limit. If it has made no headway between two checks, the
+lower bound is raised instead, until it is this share of the best attack."""
+
+LEAST_HEADWAY, LEAST_PACE = 0.1, 0.3
+"""Headway is closing this share of a disjunct or, where several were begun, this share of what is left."""
 
 CLIMB_DOUBLING, LONGEST_CLIMB, LAST_CLIMB_DOUBLINGS = 0.1, 0.35, 2.8
 """The steps of the lower bound, as shares of the way to the best attack: one that doubles the time of a
@@ -361,7 +366,7 @@ EXPLORING_RATES = (1.0, 0.6, 0.5)
 """The rates of the long steps down leaky gradients with which a restart begins."""
 
 TEMPERATURES, ANNEALING_RATES = np.geomspace(0.8, 0.02, 30), np.geomspace(0.5, 0.12, 30)
-"""The steps of annealing. It is left out of the first attack on a small circuit, which mostly needs none."""
+"""The steps of annealing. It is left out of a first attack, which mostly needs none."""
 
 RADIUS_GAIN, RADIUS_RATE = 10.0, 1.3
 """An annealed candidate's radius changes by up to the second value times the squared rate. It does so in full

@@ -11,6 +11,7 @@ import pytest
 
 from experiments import benchmark, contours, reach, tables, train
 from experiments.__main__ import main
+from experiments.data import subjects
 from experiments.journal import Journal, Unit
 from milpverify.formats.instances import read_instances
 from milpverify.studies.crosscheck.tools import Tool
@@ -209,3 +210,18 @@ def test_traced_test_contours_are_kept_from_training(tmp_path, request):
     assert seen.shape == (4, 240) and test.shape == (2, 240) and set(classes) <= {0, 1, 2}
     assert len(np.unique(np.r_[seen, test], axis=0)) == 6
     assert run(*words) == 2
+
+
+def test_image_classifiers_are_trained_where_reach_finds_them(tmp_path):
+    pytest.importorskip("torch")
+    (folder := tmp_path / "images").mkdir()
+    classes = np.arange(40) % 2
+    images = np.random.default_rng(0).random((40, 144), np.float32) / 4
+    images[:, :72] += classes[:, None] / 2
+    np.savez(folder / "mnist.npz", X=images, y=classes)
+    np.savez(folder / "mnist_test.npz", X=images[:8], y=classes[:8])
+    assert run("train", "mnist", "--images", "--data", tmp_path, "--steps", 150) == 0
+    trained = subjects(tmp_path, ["mnist_*"])
+    assert [subject.name for subject in trained] == ["mnist_convsmall", "mnist_dense2x100"]
+    for subject in trained:
+        assert [subject.network.circuit.forward(x).argmax() for x in subject.points] == list(classes[:8])

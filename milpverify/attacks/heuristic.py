@@ -9,7 +9,7 @@ from milpverify.arrays import Floats
 from milpverify.attacks.descent import corner_of, descend
 from milpverify.attacks.lowest import lower_margin
 from milpverify.attacks.nearest import NearestSearch
-from milpverify.attacks.passes import is_large
+from milpverify.attacks.passes import passes_work
 from milpverify.attacks.space import SearchSpace, attempt, ball_of
 from milpverify.attacks.supports import SupportSearch
 from milpverify.problem import Problem
@@ -40,7 +40,7 @@ def looks_robust(problem: Problem) -> bool:
     Bounds will then mostly settle the region far sooner than an attack would give up.
     """
     region = problem.region
-    if not (region.is_bounded and is_large(problem.circuit)):
+    if not (region.is_bounded and passes_work(problem.circuit) > tuning.CHEAP_WORK):
         return False
     with np.errstate(all="ignore"):
         space = SearchSpace(problem, inf)

@@ -6,7 +6,6 @@ from milpverify import tuning
 from milpverify.arrays import Floats
 from milpverify.attacks.descent import FAR, anneal, approach, corner_of, explore, retreat
 from milpverify.attacks.linear import size
-from milpverify.attacks.passes import is_large
 from milpverify.attacks.space import Candidates, SearchSpace
 from milpverify.attacks.walk import polished
 from milpverify.regions import Cost, Norm
@@ -19,7 +18,7 @@ class NearestSearch:
         self.space, self.norm, self.best = space, norm, space.best_witness(cost)
         self.pool = approach(space, norm, space.rivals(effort), tuning.FIRST_LOOK).best()
         self._count, self._turns = space.afford(tuning.NEAREST_BATCH, 10), 0
-        self._anneals = (effort > 1 or is_large(space.problem.circuit)) and not space.has_few_inputs
+        self._anneals = effort > 1 and not space.has_few_inputs
 
     def turn(self) -> None:
         space, norm, best = self.space, self.norm, self.best

@@ -5,7 +5,6 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from milpverify import tuning
 from milpverify.activations import Activation
 from milpverify.arrays import Bools, Floats, Sparse
 from milpverify.network.circuit import Circuit
@@ -23,11 +22,6 @@ class _Layer(NamedTuple):
 def passes_work(circuit: Circuit) -> int:
     """The multiply-adds of one pass, where a neuron's own work counts as a few."""
     return int(circuit.weights.nnz + 8 * circuit.size)
-
-
-def is_large(circuit: Circuit) -> bool:
-    """Whether a pass costs more than its NumPy calls."""
-    return passes_work(circuit) > tuning.CHEAP_WORK
 
 
 class Passes:

@@ -27,7 +27,7 @@ class Ranking(NamedTuple):
 
 def rank_ends(weights: Floats, widths: Floats, progress: Floats, share: float) -> Ranking:
     """`progress` is the share of its range by which each end has lately moved."""
-    promise = np.nan_to_num(weights * widths[:, None] * (progress + tuning.LEAST_PROGRESS)).ravel()
+    promise = np.fmax(weights * widths[:, None] * (progress + tuning.LEAST_PROGRESS), 0).ravel()
     order = np.argsort(-promise)
     return Ranking(promise, order, int(np.searchsorted(promise[order].cumsum(), share * promise.sum())) + 1)
 

@@ -72,6 +72,8 @@ class Search:
         root, incumbent = self.root, self.incumbent
         if isinstance(cell, TreeNode) and cell.is_covered:
             return Split([])
+        if isinstance(cell, TreeNode) and cell.semidefinite:
+            incumbent.anneal()
         incumbent.attack()
         target = incumbent.target
         try:

@@ -9,7 +9,6 @@ from milpverify import clock, tuning
 from milpverify.arrays import Floats
 from milpverify.attacks.heuristic import find_cheapest, find_violation
 from milpverify.attacks.incumbent import BestWitness
-from milpverify.attacks.passes import is_large
 from milpverify.attacks.polish import polish
 from milpverify.problem import Problem, Settings
 from milpverify.properties import Conjunction
@@ -54,8 +53,8 @@ class Incumbent(BestWitness):
         return better
 
     def anneal(self) -> None:
-        """The first attack on a small circuit does not anneal, so add a second if there was none."""
-        self.attack(is_urgent=self._attacks == 1 and not is_large(self.problem.circuit))
+        """A first attack is quick and does not anneal. A minimum that turns out hard deserves a second."""
+        self.attack(is_urgent=self._attacks == 1 and self.cost is not None)
 
     def attack(self, effort: int = 1, is_urgent: bool = False) -> None:
         """Run the heuristics if they are on, and are urgent or within their share of the time."""

@@ -112,8 +112,8 @@ class Minimisation:
         for turn, share in enumerate(tuning.SEARCH_CHECKS if changes is None else ()):
             if run_until(self.began + share * limit) or stale():
                 return not search.frontier.items
-            # The hardest disjunct may be yet to come, so closing others counts only if few are left.
-            needed = search.left if search.untouched < untouched else 0
+            # The hardest disjunct may be yet to come, so closing others counts only at a pace that finishes.
+            needed = tuning.LEAST_PACE * search.left if search.untouched < untouched else 0
             if turn and left - search.left < max(needed, tuning.LEAST_HEADWAY):
                 self._raise_lower(changes, deadline, tuning.NEAR_SHARE)
             left, untouched = search.left, search.untouched

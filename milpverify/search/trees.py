@@ -24,6 +24,8 @@ class Tree:
         self._trials, self._was_probed = 0, False
         self._is_expected = helped_before and int(top.unstable.sum()) > tuning.SEMIDEFINITE_UNSTABLE
         self._least_seconds = tuning.FIRST_LOW_RANK_STEPS * step_seconds(top.base.relaxation)
+        if not self._is_expected:
+            self._least_seconds = max(self._least_seconds, tuning.SEMIDEFINITE_DELAY)
 
     @cached_property
     def _plan(self) -> Plan:
@@ -55,7 +57,7 @@ class Tree:
         if self._is_slow:
             self._trials += 1
             return inf if self._trials > 1 else tuning.SEMIDEFINITE_GAIN
-        patience = max(tuning.PROBE_SECONDS, tuning.PROBE_PATIENCE * self._plan.first_seconds)
+        patience = tuning.PROBE_PATIENCE * self._plan.first_seconds
         if self._trials or self._was_probed or self.seconds < patience:
             return None
         self._was_probed = True

@@ -259,8 +259,8 @@ def test_a_circuit_too_large_for_a_proof_is_left_to_linear_bounds(monkeypatch):
 @pytest.fixture
 def eager(monkeypatch):
     """Every tree turns to semidefinite bounds after its first step, and keeps to them."""
-    for name in ("SEMIDEFINITE_PATIENCE", "SEMIDEFINITE_ROUNDS_AHEAD", "SEMIDEFINITE_UNSTABLE"):
-        monkeypatch.setattr(tuning, name, 0)
+    for name in ("PATIENCE", "ROUNDS_AHEAD", "UNSTABLE", "DELAY"):
+        monkeypatch.setattr(tuning, f"SEMIDEFINITE_{name}", 0)
     monkeypatch.setattr(tuning, "MULTIPLY_ADDS_A_SECOND", inf)
     monkeypatch.setattr(tuning, "HALVED_INPUTS", 0)
     monkeypatch.setattr(Semidefinite, "is_ahead", lambda self, branch, share: True)
