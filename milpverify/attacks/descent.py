@@ -98,10 +98,7 @@ def explore(space: SearchSpace, batch: Candidates, corner: Corner) -> Candidates
     steps, leak = batch.steps, space.leaky_slopes(len(batch.aims))
     for rate in tuning.EXPLORING_RATES:
         if not space.expired:
-            evaluation = space.evaluate(steps, batch.aims)
-            gradient = space.gradient(
-                evaluation, steps, np.maximum(evaluation.values > space.passes.floor, leak)
-            )
+            gradient = space.gradient(space.evaluate(steps, batch.aims), steps, leak=leak)
             steps = steps + rate * (corner(gradient) - steps)
     return batch._replace(steps=np.nan_to_num(steps, posinf=0, neginf=0))
 
@@ -129,7 +126,7 @@ def anneal(space: SearchSpace, norm: Norm, batch: Candidates, radius: float) -> 
         growth = np.exp(tuning.RADIUS_RATE * rate**2 * np.nan_to_num(lacking))
         radii, steps = radii * growth, space.clip(steps * growth[:, None].astype(space.dtype))
         corner = corner_of(space, norm, radii)
-        steps = steps + rate * (corner(space.gradient(evaluation, steps, slopes)) - steps)
+        steps = steps + rate * (corner(space.gradient(evaluation, steps, slopes=slopes)) - steps)
     return batch._replace(steps=np.nan_to_num(steps, posinf=0, neginf=0))
 
 

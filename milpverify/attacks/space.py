@@ -146,12 +146,19 @@ class SearchSpace:
         draws = self.random.random((self.passes.size, count), self.dtype)
         return np.where(draws > 1 - steepness / 6, 1, draws * steepness)
 
-    def gradient(self, evaluation: Evaluation, steps: Floats, slopes: Floats | None = None) -> Floats:
+    def gradient(
+        self,
+        evaluation: Evaluation,
+        steps: Floats,
+        *,
+        leak: Floats | None = None,
+        slopes: Floats | None = None,
+    ) -> Floats:
         """For each candidate, the gradient in its step of a smoothed largest margin.
 
         gradient = sum over its rows of  softmax(margins / softness) * the row's gradient
 
-        `slopes` may replace those of the ReLUs.
+        A `leak` is the slope of each inactive ReLU. `slopes` replace those of all ReLUs.
         """
         mix = np.ones_like(evaluation.margins)
         if mix.shape[1] > 1:
@@ -164,9 +171,8 @@ class SearchSpace:
         adjoint[self.passes.outputs] = (mix[:, None] @ self._outputs[evaluation.rows])[:, 0].T
         if self._inputs is not None:
             adjoint[: self.passes.inputs] = (mix[:, None] @ self._inputs[evaluation.rows])[:, 0].T
-        by_input = self.passes.backward(
-            adjoint, evaluation.values > self.passes.floor if slopes is None else slopes
-        )
+        active = evaluation.values > self.passes.floor if slopes is None else slopes
+        by_input = self.passes.backward(adjoint, active if leak is None else np.maximum(active, leak))
         gradient: Floats = np.multiply(by_input.T, self._gradient_unit, order="C")
         return gradient
 

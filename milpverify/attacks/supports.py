@@ -76,7 +76,7 @@ class SupportSearch:
         """For every input that has not moved, a long move downhill and the slope that it runs down."""
         space = self.space
         evaluation = space.evaluate(batch.steps, batch.aims)
-        gradient = space.gradient(evaluation, batch.steps, leak)
+        gradient = space.gradient(evaluation, batch.steps, leak=leak)
         slope, room = np.abs(gradient), room_against(gradient, space.low, space.high)
         if np.isinf(room).any():
             overshoot = 10 ** space.random.uniform(0.3, 2, (len(slope), 1))

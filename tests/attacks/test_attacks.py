@@ -12,6 +12,7 @@ from milpverify.attacks.classic import ATTACKS, classic_attack
 from milpverify.attacks.distance import least_distance
 from milpverify.attacks.heuristic import find_cheapest, find_violation
 from milpverify.attacks.polish import polish
+from milpverify.attacks.space import SearchSpace
 from milpverify.attacks.walk import cheapest_on_support
 from milpverify.formats.onnx import load_network
 from milpverify.network.heads import untargeted
@@ -236,3 +237,14 @@ def test_the_heuristic_matches_the_reference_minima(shared):
         excess.append(cost.of(region, find_cheapest(problem, cost, inf)) / float(row["minimum"]) - 1)
     assert min(excess) > -2e-4
     assert np.mean(np.array(excess) < 2e-5) > 0.9
+
+
+def test_a_leak_changes_only_the_slopes_of_inactive_relus():
+    """y = relu(x0 + 1) + relu(2 x1 - 1), where only the first is active at the origin."""
+    layers = [np.diag([1.0, 2.0]), np.ones((1, 2))]
+    network = load_network(mlp(layers, [np.array([1.0, -1.0]), np.zeros(1)]))
+    space = SearchSpace(make_problem(network, Region.around(np.zeros(2), -1, 1), at_least(3)), inf)
+    steps, aims, _ = space.rivals(1)
+    for leak in (0.0, 0.25):
+        gradient = space.gradient(space.evaluate(steps, aims), steps, leak=np.full((1, 1), leak))
+        assert gradient[0] == pytest.approx([-1, -2 * leak])
