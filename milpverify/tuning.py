@@ -210,6 +210,9 @@ margin then lacks less than this share of what it lacks by the linear bound."""
 SEMIDEFINITE_DELAY = 0.12
 """Neither happens before this many seconds, unless they have helped with another disjunct."""
 
+TRIAL_UNSTABLE, WASTED_SHARE = 20, 0.08
+"""Both need more unstable ReLUs than this, and wait while failed trials make up this share of the time."""
+
 SEMIDEFINITE_RISE = 0.7
 """The search starts again with them if the try leaves less than this share of what the margin lacked."""
 

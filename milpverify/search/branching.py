@@ -134,7 +134,7 @@ def step_branch(root: Root, incumbent: Incumbent, region: Region, node: TreeNode
     """Work on a resumed node within the region as it now is, or on its tree's top by semidefinite bounds."""
     settings, began = incumbent.settings, clock.now()
     if settings.semidefinite and settings.conditioning and not (node.tree or node.depth or node.semidefinite):
-        tree = Tree(node.branch, incumbent.semidefinite_helped)
+        tree = Tree(node.branch, incumbent.trials)
         if (settings.only_bounds or not settings.splitting) and tree.trial_seconds < inf:
             return _step(root, incumbent, region, node._replace(semidefinite=_semidefinite(node.branch)))
         node = node._replace(tree=tree)
@@ -175,7 +175,7 @@ def _try_semidefinite(
 def _trial(
     root: Root, incumbent: Incumbent, region: Region, disjunct: int, tree: Tree, gain: float
 ) -> Step[TreeNode] | None:
-    top, before = tree.top.copy(), tree.top.margin_bound
+    top, before, began = tree.top.copy(), tree.top.margin_bound, clock.now()
     semidefinite = _semidefinite(top)
     _confine(top, root, region)
     step: Step[TreeNode] | None = None
@@ -185,7 +185,7 @@ def _trial(
         step = _step(root, incumbent, region, TreeNode(disjunct, top, semidefinite=semidefinite))
     has_risen = max(top.margin_bound, semidefinite.margin_bound) > tuning.SEMIDEFINITE_RISE * before
     helps = isinstance(step, Closed) or (isinstance(step, Split) and has_risen)
-    incumbent.semidefinite_helped = tree.is_replaced = helps
+    tree.note_trial(helps, clock.now() - began)
     return step if helps else None
 
 

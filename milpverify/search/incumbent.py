@@ -13,6 +13,7 @@ from milpverify.attacks.polish import polish
 from milpverify.problem import Problem, Settings
 from milpverify.properties import Conjunction
 from milpverify.regions import Cost
+from milpverify.search.trees import Trials
 
 
 class Incumbent(BestWitness):
@@ -21,7 +22,7 @@ class Incumbent(BestWitness):
     def __init__(self, problem: Problem, cost: Cost | None, settings: Settings) -> None:
         super().__init__(problem.price(cost) if cost else None, settings)
         self.problem, self.cost = problem, cost
-        self.semidefinite_helped = False  # the last time that a search for this query tried those bounds
+        self.trials = Trials()  # of semidefinite bounds
         self._closest, self._polish_time = inf, 0.0
         self._attacking = threading.Lock()
         self._began, self._attack_time, self._attacks = clock.now(), 0.0, 0

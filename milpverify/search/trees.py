@@ -1,13 +1,27 @@
 """The account that a disjunct's search keeps, to know when semidefinite bounds are worth trying."""
 
 import threading
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import inf
 
-from milpverify import tuning
+from milpverify import clock, tuning
 from milpverify.bounding.branch import Branch
 from milpverify.bounding.semidefinite.plan import Plan, make_plan, step_seconds
 from milpverify.bounding.vertices import has_vertices
+
+
+@dataclass
+class Trials:
+    """How a query's trials have gone: whether the last one `helped`, and the seconds of all that did not."""
+
+    helped: bool = False
+    wasted: float = 0.0
+    began: float = field(default_factory=lambda: clock.now())
+
+    @property
+    def are_affordable(self) -> bool:
+        return self.wasted <= tuning.WASTED_SHARE * (clock.now() - self.began)
 
 
 class Tree:
@@ -18,11 +32,11 @@ class Tree:
     `is_replaced`: its other nodes are then covered, and are dropped in their turn.
     """
 
-    def __init__(self, top: Branch, helped_before: bool) -> None:
-        self.top, self.seconds, self.done = top, 0.0, 0.0
+    def __init__(self, top: Branch, history: Trials) -> None:
+        self.top, self.history, self.seconds, self.done = top, history, 0.0, 0.0
         self.is_replaced, self.in_trial = False, threading.Lock()
         self._trials, self._was_probed = 0, False
-        self._is_expected = helped_before and int(top.unstable.sum()) > tuning.SEMIDEFINITE_UNSTABLE
+        self._is_expected = history.helped and int(top.unstable.sum()) > tuning.SEMIDEFINITE_UNSTABLE
         self._least_seconds = tuning.FIRST_LOW_RANK_STEPS * step_seconds(top.base.relaxation)
         if not self._is_expected:
             self._least_seconds = max(self._least_seconds, tuning.SEMIDEFINITE_DELAY)
@@ -52,7 +66,9 @@ class Tree:
         if self.begins_with_trial and not self._trials:
             self._trials += 1
             return inf
-        if self.done >= 1 or self.seconds < self._least_seconds:
+        if self.done >= 1 or self.seconds < self._least_seconds or not self.history.are_affordable:
+            return None
+        if self.top.unstable.sum() <= tuning.TRIAL_UNSTABLE:
             return None
         if self._is_slow:
             self._trials += 1
@@ -62,6 +78,10 @@ class Tree:
             return None
         self._was_probed = True
         return tuning.PROBE_GAIN
+
+    def note_trial(self, helped: bool, seconds: float) -> None:
+        self.history.helped = self.is_replaced = helped
+        self.history.wasted += 0 if helped else seconds
 
     @property
     def _is_slow(self) -> bool:

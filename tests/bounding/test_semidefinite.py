@@ -20,7 +20,7 @@ from milpverify.reasons import Reason
 from milpverify.regions import COSTS, Region
 from milpverify.search.branching import Start, TreeNode
 from milpverify.search.solve import decide, minimize
-from milpverify.search.trees import Tree
+from milpverify.search.trees import Tree, Trials
 from tests.bounding import test_soundness as sampled
 from tests.bounding.shor import shor_minimum
 from tests.bounding.test_soundness import INPUTS, bounded_root, by_id, dense, norms, problem_of, violating
@@ -261,6 +261,8 @@ def eager(monkeypatch):
     """Every tree turns to semidefinite bounds after its first step, and keeps to them."""
     for name in ("PATIENCE", "ROUNDS_AHEAD", "UNSTABLE", "DELAY"):
         monkeypatch.setattr(tuning, f"SEMIDEFINITE_{name}", 0)
+    monkeypatch.setattr(tuning, "TRIAL_UNSTABLE", 0)
+    monkeypatch.setattr(tuning, "WASTED_SHARE", 1)
     monkeypatch.setattr(tuning, "MULTIPLY_ADDS_A_SECOND", inf)
     monkeypatch.setattr(tuning, "HALVED_INPUTS", 0)
     monkeypatch.setattr(Semidefinite, "is_ahead", lambda self, branch, share: True)
@@ -279,15 +281,21 @@ def test_the_search_with_them_finds_the_enumerated_minimum(seed, cost, splitting
     assert outcome.upper == pytest.approx(least, rel=2e-4, abs=ROUNDING)
 
 
-def test_a_probe_comes_once_and_trials_come_ever_later():
+def test_a_probe_comes_once_and_trials_come_ever_later(monkeypatch):
+    monkeypatch.setattr(tuning, "TRIAL_UNSTABLE", 0)
     circuit, region, points = case("dense", "linf", 0)
     _, node = first_node(circuit, region, violating(circuit, points, 0.003)[0])
-    tree = Tree(node.branch, helped_before=False)
+    tree = Tree(node.branch, Trials())
     tree.trial_seconds, tree.done, gains = 10.0, 0.99, []
     for seconds in (0.0, 1.0, 2.0, 21.0, 22.0, 49.0):
         tree.seconds = seconds
         gains.append(tree.take_trial())
     assert gains == [None, tuning.PROBE_GAIN, None, tuning.SEMIDEFINITE_GAIN, None, inf]
+    tree.seconds = 1e4
+    tree.note_trial(helped=False, seconds=1e3)
+    assert tree.take_trial() is None
+    tree.history.wasted = 0
+    assert tree.take_trial() == inf
 
 
 @pytest.mark.parametrize("threads", [1, 2])
