@@ -183,10 +183,13 @@ def _trial(
         step = Closed(evidence)
     elif gain == inf or semidefinite.is_ahead(top, gain):
         step = _step(root, incumbent, region, TreeNode(disjunct, top, semidefinite=semidefinite))
-    has_risen = max(top.margin_bound, semidefinite.margin_bound) > tuning.SEMIDEFINITE_RISE * before
-    helps = isinstance(step, Closed) or (isinstance(step, Split) and has_risen)
-    tree.note_trial(helps, clock.now() - began)
-    return step if helps else None
+    enough = tuning.SEMIDEFINITE_RISE * before
+    has_risen = max(top.margin_bound, semidefinite.margin_bound) > enough
+    replaces = isinstance(step, Closed) or (isinstance(step, Split) and has_risen)
+    was_ours = isinstance(step, Closed) and step.evidence.method == "semidefinite"
+    helped = replaces and (was_ours or semidefinite.margin_bound > enough)
+    tree.note_trial(replaces, helped, clock.now() - began)
+    return step if replaces else None
 
 
 def _step(root: Root, incumbent: Incumbent, region: Region, node: TreeNode) -> Step[TreeNode]:

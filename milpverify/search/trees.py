@@ -79,8 +79,9 @@ class Tree:
         self._was_probed = True
         return tuning.PROBE_GAIN
 
-    def note_trial(self, helped: bool, seconds: float) -> None:
-        self.history.helped = self.is_replaced = helped
+    def note_trial(self, replaces: bool, helped: bool, seconds: float) -> None:
+        """A trial `replaces` the tree without having `helped` if linear bounds did the work in it."""
+        self.is_replaced, self.history.helped = replaces, helped
         self.history.wasted += 0 if helped else seconds
 
     @property

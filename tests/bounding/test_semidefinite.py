@@ -292,7 +292,7 @@ def test_a_probe_comes_once_and_trials_come_ever_later(monkeypatch):
         gains.append(tree.take_trial())
     assert gains == [None, tuning.PROBE_GAIN, None, tuning.SEMIDEFINITE_GAIN, None, inf]
     tree.seconds = 1e4
-    tree.note_trial(helped=False, seconds=1e3)
+    tree.note_trial(replaces=False, helped=False, seconds=1e3)
     assert tree.take_trial() is None
     tree.history.wasted = 0
     assert tree.take_trial() == inf
