@@ -1,5 +1,6 @@
 """One sample's query as a file for other tools."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -29,7 +30,8 @@ def export(model: Model, samples: Data, labels: Labels = None, **options: Unpack
         source = source_name(samples)
         raise InputError(f"{source}: export takes one row, not {len(study)}; choose it with --rows")
     query, sample = study.job.query, study.sample(int(study.rows[0]))
-    network, goal = query.network, query.goal(label_index(query, sample))
+    # The file numbers each layer's neurons as the model does.
+    network, goal = replace(query.network, grouped=False), query.goal(label_index(query, sample))
     if not query.parametric:
         problem = make_problem(network, query.region(sample.x), goal)
     elif Path(out).suffix.lower() == ".vnnlib":

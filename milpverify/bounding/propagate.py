@@ -27,12 +27,12 @@ def back_substitute(
     """
     work, batch = workspace(view.size), view.batch(bounds)
     ascent = sweeps.Ascent(view.fast, steps, Rates(**tuning.ALPHA_RATES))
-    turns, no_sensitivity = np.empty(LANES, int), np.empty((0, LANES))
+    ends, no_sensitivity = np.empty(LANES, int), np.empty((0, LANES))
     for layer in range(len(view.program.layers) - 1):
         if clock.now() > deadline:
             return view.intervals(view.first_lane(batch))
         sweeps.propagate(
-            view.program, work, balls, ascent, Span(layer, layer + 1), wanted, turns, no_sensitivity
+            view.program, work, balls, ascent, Span(layer, layer + 1), wanted, ends, no_sensitivity
         )
     return view.first_lane(batch)
 

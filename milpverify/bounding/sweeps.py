@@ -81,14 +81,14 @@ def propagate(
     ascent: Ascent,
     layers: Span,
     wanted: Bools,
-    turns: Ints,
+    ends: Ints,
     sensitivity: Floats,
 ) -> None:
     """Bound the unstable and the wanted neurons of these layers by back-substitution, a layer at a time.
 
     Either all lanes hold one box and divide its neurons, or each lane has a box of its own. The second is
-    meant if `sensitivity` has a row per input; each bound then adds the sizes of its slopes to that. `turns`
-    is room for how far each lane has got in a layer.
+    meant if `sensitivity` has a row per input; each bound then adds the sizes of its slopes to that. `ends`
+    is room for the end that each lane is at: 2 * variable for a lower bound, and one more for an upper.
     """
     batch, one_box = work.exact, len(sensitivity) == 0
     batch.ball_weight[:] = 1
@@ -96,59 +96,43 @@ def propagate(
     for layer in range(layers.start, layers.stop):
         narrow(program, batch.low, batch.high, batch.allowance, layer)
         first, last = program.layers[layer], program.layers[layer + 1]
-        turns[:] = -1
+        ends[:] = 2 * first - 1
         _reset_multipliers(program, batch, first, last)
         intervals_are_exact = layer == 0 or (layer == 1 and is_box(balls))
-        while not intervals_are_exact and _next_ends(
-            program, work, Span(first, last), wanted, turns, one_box
-        ):
+        while not intervals_are_exact and _next_ends(program, work, last, wanted, ends, one_box):
             blocks = work.order[: select(program, work.marks, work.order)]
             # The first layer has no α below it to optimise.
             _solve(program, work, blocks, balls, ascent, ascent.steps if layer > 1 else 0, Span(first, first))
             for v in range(len(sensitivity)):
                 store(sensitivity, v, load(sensitivity, v) + abs(load(batch.coefficient, v)))
             for lane in range(LANES):
-                if turns[lane] >= 2 * (last - first):
-                    continue
-                v, is_upper = _end_in_turn(Span(first, last), turns[lane], one_box)
+                v, bound = ends[lane] // 2, batch.bound[0, lane]
                 for other in range(0 if one_box else lane, LANES if one_box else lane + 1):
-                    if is_upper:
-                        batch.high[v, other] = min(batch.high[v, other], -batch.bound[0, lane])
-                    else:
-                        batch.low[v, other] = max(batch.low[v, other], batch.bound[0, lane])
+                    if v < last and ends[lane] % 2:
+                        batch.high[v, other] = min(batch.high[v, other], -bound)
+                    elif v < last:
+                        batch.low[v, other] = max(batch.low[v, other], bound)
             for b in blocks:
                 if ascent.steps or program.edges[b] >= first:
                     _reset_multipliers(program, batch, program.edges[b], program.edges[b + 1])
 
 
 @inner
-def _end_in_turn(layer: Span, turn: int, one_box: bool) -> tuple[int, bool]:
-    """A variable, and whether its upper end is meant.
-
-    Lanes that share a box take all upper ends first, so a ReLU that is then off needs no lower bound.
-    """
-    width = layer.stop - layer.start
-    if one_box:
-        return layer.start + turn % width, turn < width
-    return layer.start + turn // 2, turn % 2 == 1
-
-
-@inner
 def _next_ends(
-    program: Program, work: Workspace, layer: Span, wanted: Bools, turns: Ints, one_box: bool
+    program: Program, work: Workspace, last: int, wanted: Bools, ends: Ints, one_box: bool
 ) -> bool:
-    """Give each lane the layer's next end to bound, as its cost. False if none is left."""
+    """Give each lane the next end to bound before variable `last`, as its cost. False if none is left."""
     batch, busy = work.exact, False
     for lane in range(LANES):
-        turn = (turns[lane - 1 if lane else LANES - 1] if one_box else turns[lane]) + 1
-        while turn < 2 * (layer.stop - layer.start):
-            v, is_upper = _end_in_turn(layer, turn, one_box)
+        end = (ends[lane - 1 if lane else LANES - 1] if one_box else ends[lane]) + 1
+        while end < 2 * last:
+            v = end // 2
             if wanted[v] or _is_unstable(program.kinds[v], batch.low[v, lane], batch.high[v, lane]):
-                batch.cost[v, lane] = -1 if is_upper else 1
+                batch.cost[v, lane] = -1 if end % 2 else 1
                 work.marks[program.block_of[v]] = busy = True
                 break
-            turn += 1
-        turns[lane] = turn
+            end += 1
+        ends[lane] = end
     return busy
 
 

@@ -57,18 +57,37 @@ def _fills_in(outer: Floats | Sparse, inner: Floats | Sparse) -> bool:
     return bool(entries > max(SMALL_PRODUCT, 2 * (outer.size + inner.size)))
 
 
+def _by_receptive_field(z: _Expression) -> Ints:
+    """An order of the rows in which those that read the same values are neighbours.
+
+    The kernels take rows in blocks, and pay for every value that any row of a block reads.
+    """
+    _, values, lengths = _entries(z)
+    starts, values = np.cumsum(lengths) - lengths, np.append(values, values[-1:])
+    return np.lexsort((np.maximum.reduceat(values, starts), np.minimum.reduceat(values, starts)))
+
+
 class _Builder:
-    def __init__(self, inputs: int) -> None:
+    def __init__(self, inputs: int, grouped: bool) -> None:
         self.inputs = self.count = inputs
+        self.grouped = grouped
         self.layers: list[tuple[_Expression, Kind, Ints]] = []
         self.known = {0: _read(np.arange(inputs, dtype=np.int32))}
 
-    def layer(self, z: _Expression, kind: Kind, rivals: Ints | None = None) -> Ints:
-        """Append a layer, and return the indices of its values."""
+    def append(self, z: _Expression, kind: Kind, rivals: Ints | None = None) -> Ints:
+        """Add these rows as a layer, and return the indices of their values."""
         size = len(z.bias)
         self.layers.append((z, kind, np.full((size, 2), -1) if rivals is None else rivals))
         self.count += size
         return np.arange(self.count - size, self.count, dtype=np.int32)
+
+    def layer(self, z: _Expression, kind: Kind, rivals: Ints | None = None) -> Ints:
+        """The same for a hidden layer, whose neurons may stand in any order."""
+        if not (self.grouped and isinstance(z.weights, sparse.csr_array) and z.weights.nnz):
+            return self.append(z, kind, rivals)
+        order = _by_receptive_field(z)
+        z = z._replace(weights=z.weights[order], bias=z.bias[order])
+        return self.append(z, kind, None if rivals is None else rivals[order])[np.argsort(order)]
 
     def values_of(self, node: int) -> Ints:
         """Indices of values that equal a node's, adding a linear layer unless it only reorders values."""
@@ -124,14 +143,17 @@ class _Builder:
         return Circuit(self.inputs, weights, bias, Kinds(np.repeat(kinds, sizes)), starts, np.vstack(rivals))
 
 
-def lower(graph: Graph) -> Circuit:
-    """The circuit that computes the graph's output."""
+def lower(graph: Graph, grouped: bool = True) -> Circuit:
+    """The circuit that computes the graph's output.
+
+    Hidden neurons are `grouped` by their receptive fields, or else keep the order that the model gives them.
+    """
     nodes = dict(graph.live())
     readers = Counter(source for node in nodes.values() for source in node.sources)
     # max(relu(a), relu(b)) = relu(max(a, b)), which has fewer ReLUs and a far tighter relaxation.
     pooled = {node.sources[0] for node in nodes.values() if isinstance(node.operation, Max)}
     delayed = {i for i in pooled if isinstance(nodes[i].operation, Relu) and readers[i] == 1}
-    build = _Builder(graph[0].size)
+    build = _Builder(graph[0].size, grouped)
     for index, node in nodes.items():
         operation = node.operation
         if isinstance(operation, Affine):
@@ -149,5 +171,5 @@ def lower(graph: Graph) -> Circuit:
             build.known[index] = _read(build.tournament(players))
             if node.sources[0] in delayed:
                 build.known[index] = _read(build.layer(build.known[index], Kind.RELU))
-    build.layer(build.known[graph.output], Kind.LINEAR)
+    build.append(build.known[graph.output], Kind.LINEAR)
     return build.circuit()

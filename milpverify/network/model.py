@@ -58,7 +58,7 @@ class Network:
     holds the outputs. `input_shapes` are those of one item, without a batch axis. `class_names`
     is empty where the model names no classes. A model with a fixed `batch` is fed that many copies
     of a point. `epsilon` is the relative precision of the coarsest type that the model computes in.
-    `rounding` is there only if that type is narrower than float32.
+    `rounding` is there only if that type is narrower than float32. `grouped` is as in `lower`.
     """
 
     name: str
@@ -74,6 +74,7 @@ class Network:
     epsilon: float
     source: Source | None = field(default=None, repr=False)
     rounding: RoundedGraph | None = field(default=None, repr=False)
+    grouped: bool = field(default=True, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker rebuilds the circuit faster than it would receive it."""
@@ -81,7 +82,7 @@ class Network:
 
     @cached_property
     def circuit(self) -> Circuit:
-        return lower(self.graph)
+        return lower(self.graph, self.grouped)
 
     @cached_property
     def ideal(self) -> "Network":
