@@ -178,9 +178,9 @@ LOW_RANK_RATES = {
 FIRST_LOW_RANK_STEPS, LOW_RANK_STEPS = 100, 32
 """Steps for the margin from a random start, and for any bound from where it or the margin last ended."""
 
-MARGIN_SHORTFALL, MARGIN_RETRIES, RETRY_EFFORT = 0.3, 1, 4
+MARGIN_SHORTFALL, MARGIN_RETRIES, RETRY_STEPS = 0.3, 1, 128
 """If the margin's proof falls short of the search's estimate by this share of what it lacks, the search is
-resumed up to this many times, for this many times its usual steps."""
+resumed up to this many times, for this many steps."""
 
 LOW_RANK_GAMMA = 0.047
 """A new target starts with the γ at which what the margin lacks is worth this share of the target's range."""
@@ -212,6 +212,14 @@ SEMIDEFINITE_DELAY = 0.12
 
 TRIAL_UNSTABLE, WASTED_SHARE = 20, 0.08
 """Both need more unstable ReLUs than this, and wait while failed trials make up this share of the time."""
+
+SHARING_PATIENCE, SHARING_ROOM, SHARING_STEPS = 0.3, 0.4, 50
+"""Once they have helped, one pass on the root serves all disjuncts. It begins when the search has taken the
+first share of what the pass would, if that is under the second share of the time left. Each of its bounds
+takes so many steps."""
+
+SHARING_WINDOW, SHARING_DECIDED = 60, 0.08
+"""The pass is given up when, of the last so many neurons, it has decided less than this share."""
 
 SEMIDEFINITE_RISE = 0.7
 """The search starts again with them if the try leaves less than this share of what the margin lacked."""

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from milpverify.bounding.methods import tighten
+from milpverify.bounding.relaxation import Bounds
 from milpverify.bounding.root import Root
 from milpverify.problem import Effort
 from milpverify.reasons import Reason
@@ -16,6 +17,7 @@ from milpverify.search.frontier import Frontier, Split, Step, Undecided
 from milpverify.search.halving import Boxes, halve_boxes, has_few_inputs
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.schedule import root_methods
+from milpverify.search.sharing import Sharing
 from milpverify.search.supports import Supports, has_few_supports, split_supports
 
 OpenCell: TypeAlias = TreeNode | Boxes | Supports | Start
@@ -25,17 +27,40 @@ class Search:
     """Proves that no point of `region()` meets the goal. `doubt` says why a part was given up, if any was.
 
     A region that `follows` the incumbent's target shrinks as the search goes, and what was proved stays so.
+    One that `is_brief` will be given up long before the deadline, so its disjuncts share no bounds.
     """
 
-    def __init__(self, incumbent: Incumbent, region: Callable[[], Region], follows: bool = False) -> None:
+    def __init__(
+        self,
+        incumbent: Incumbent,
+        region: Callable[[], Region],
+        follows: bool = False,
+        is_brief: bool = False,
+    ) -> None:
         self.incumbent, self.region, self.follows = incumbent, region, follows
         self.settings = incumbent.settings
         self.root = Root(incumbent.problem.circuit, incumbent.problem.goal, region())
         self.frontier = Frontier(self._first_cells())
+        self.sharing = Sharing(self.root, incumbent)
+        self._may_share = not is_brief and all(isinstance(cell, Start) for cell in self.frontier.items)
 
     def run(self, stop: Callable[[], bool]) -> bool:
         """True once nothing is left to search."""
-        return self.frontier.run(self._step, self.settings.threads, stop)
+        frontier, threads = self.frontier, self.settings.threads
+        if self._may_share:
+            frontier.run(self._step, threads, lambda: stop() or self._wants_sharing())
+            if stop() or not frontier.items:
+                return not frontier.items
+            if self._wants_sharing() and not self.sharing.run(stop):
+                return False
+            margins = self.root.margin_bounds()
+            frontier.items = [
+                self._with_root_bounds(cell)
+                for cell in frontier.items
+                if not isinstance(cell, Start | TreeNode) or margins[cell.disjunct] < inf
+            ]
+            self._may_share = False
+        return frontier.run(self._step, threads, stop)
 
     @property
     def doubt(self) -> Reason | None:
@@ -67,6 +92,19 @@ class Search:
         if may_split and not root.is_empty and has_few_supports(root):
             return [Supports.first(root)]
         return [Start(int(index), root.bounds) for index in np.argsort(-margins) if margins[index] < inf]
+
+    def _wants_sharing(self) -> bool:
+        """It takes a disjunct that has not been begun, and those lie at the bottom of the stack."""
+        return any(isinstance(cell, Start) for cell in self.frontier.items[:1]) and self.sharing.is_due
+
+    def _with_root_bounds(self, cell: OpenCell) -> OpenCell:
+        """A cell that has not been split, within the bounds that the root now has."""
+        if isinstance(cell, Start):
+            return cell._replace(bounds=self.root.bounds)
+        if isinstance(cell, TreeNode) and cell.semidefinite and not cell.depth:
+            own, shared = cell.branch.base_bounds(), cell.branch.base.relaxation.carry(self.root.bounds)
+            cell.branch.adopt(Bounds(np.fmax(own.low, shared.low), np.fmin(own.high, shared.high)))
+        return cell
 
     def _step(self, cell: OpenCell) -> Step[OpenCell]:
         root, incumbent = self.root, self.incumbent

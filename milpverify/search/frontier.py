@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from milpverify import clock, tuning
 from milpverify.bounding.methods import Evidence
 from milpverify.reasons import Reason
+from milpverify.threads import in_threads
 
 Item = TypeVar("Item")
 Part = TypeVar("Part", covariant=True)
@@ -63,11 +63,7 @@ class Frontier(Generic[Item]):
         joined = clock.now() + tuning.SOLO_SECONDS
         self._work(expand, lambda: stop() or (threads > 1 and clock.now() > joined))
         if threads > 1 and self.items and not stop():
-            with ThreadPoolExecutor(threads - 1) as pool:
-                others = [pool.submit(self._work, expand, stop) for _ in range(threads - 1)]
-                self._work(expand, stop)
-                for other in others:
-                    other.result()
+            in_threads(lambda: self._work(expand, stop), threads)
         return not self.items
 
     def give_up(self, doubt: Undecided, cells: int = 1) -> None:

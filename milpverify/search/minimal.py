@@ -110,11 +110,13 @@ class Minimisation:
         untouched = search.untouched
         # Under a count the lower bound comes from a larger ball, which may never get near the minimum.
         for turn, share in enumerate(tuning.SEARCH_CHECKS if changes is None else ()):
+            resumed = clock.now()
             if run_until(self.began + share * limit) or stale():
                 return not search.frontier.items
             # The hardest disjunct may be yet to come, so closing others counts only at a pace that finishes.
             needed = tuning.LEAST_PACE * search.left if search.untouched < untouched else 0
-            if turn and left - search.left < max(needed, tuning.LEAST_HEADWAY):
+            is_judged = turn and search.sharing.last_gain < resumed
+            if is_judged and left - search.left < max(needed, tuning.LEAST_HEADWAY):
                 self._raise_lower(changes, deadline, tuning.NEAR_SHARE)
             left, untouched = search.left, search.untouched
         if run_until(self.began + (1 - tuning.LAST_LOWER_SHARE) * limit) or stale():
@@ -126,7 +128,9 @@ class Minimisation:
     def _proves(self, changes: int | None, cost: Callable[[], float], until: float) -> bool:
         """Whether it is shown by then that nothing up to a cost violates. The cost may fall meanwhile."""
         incumbent = self.incumbent
-        search = Search(incumbent, lambda: self.cost.ball(self.problem.region, cost(), changes))
+        search = Search(
+            incumbent, lambda: self.cost.ball(self.problem.region, cost(), changes), is_brief=True
+        )
         done = search.run(lambda: incumbent.upper <= cost() or bool(search.doubt) or clock.now() >= until)
         return done and not search.doubt and incumbent.upper > cost()
 

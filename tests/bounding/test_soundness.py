@@ -337,7 +337,8 @@ def test_boxes_keep_their_violating_points(seed):
 
 def problem_of(circuit, region, goal):
     def accept(point):
-        return point if region.contains(point) and goal[0].met(point, circuit.forward(point)) else None
+        is_met = any(conjunction.met(point, circuit.forward(point)) for conjunction in goal)
+        return point if region.contains(point) and is_met else None
 
     return Problem(circuit, region, goal, accept)
 

@@ -72,14 +72,15 @@ class Solution(NamedTuple):
 class Lifting:
     """It serves all bounds within `start`.
 
-    The branches of one base share it, so a target resumes from the branch that bounded it last.
+    The branches of one base share it, so a target `resumes` from the branch that bounded it last.
     """
 
-    def __init__(self, view: Relaxation, start: Bounds, plan: Plan) -> None:
+    def __init__(self, view: Relaxation, start: Bounds, plan: Plan, resumes: bool = True) -> None:
         self.view, self.plan, self.prover = view, plan, Prover(view, start, plan)
         self.margin = Target(self.view.size - 1, 1)
         self.noise = np.random.default_rng(0).standard_normal((self.view.size, GROUP), np.float32)
         self.noise[:, 0] = 0
+        self.resumes = resumes
         self.resumed: dict[Target, Resumed] = {}
 
     def problems(self, balls: Balls) -> low_rank.Problems:
@@ -98,10 +99,12 @@ class Lifting:
         return Ranges(*bounds.copy(), kinds.rectified & kinds.unstable(*bounds), kinds.zero(bounds.high))
 
     def solve(
-        self, problems: low_rank.Problems, ranges: Ranges, targets: list[Target], effort: int = 1
+        self, problems: low_rank.Problems, ranges: Ranges, targets: list[Target], steps: int | None = None
     ) -> list[Solution]:
         """Search for the multipliers of up to BATCH targets."""
-        steps = tuning.LOW_RANK_STEPS if self.margin in self.resumed else tuning.FIRST_LOW_RANK_STEPS
+        steps = steps or (
+            tuning.LOW_RANK_STEPS if self.margin in self.resumed else tuning.FIRST_LOW_RANK_STEPS
+        )
         rates = low_rank.Rates(**tuning.LOW_RANK_RATES)
         starts = [self._start(target, ranges) for target in targets]
         problems.low[:], problems.high[:] = ranges.low, ranges.high
@@ -111,13 +114,14 @@ class Lifting:
         for group in range(BATCH):
             index = min(group, len(targets) - 1)  # The last target fills the rest of the batch.
             self._load(problems, group * GROUP, targets[index], starts[index], ranges.unstable, rates.noise)
-        low_rank.search(problems, rates, effort * steps)
+        low_rank.search(problems, rates, steps)
         solutions = []
         for lane, target, start in zip(range(0, LANES, GROUP), targets, starts, strict=False):
             *coefficients, position, values = (plane[:, lane].astype(float) for plane in problems.means)
             prices = problems.overall.prices[BALL_KINDS:, lane].astype(float)
             solutions.append(Solution(target, start.cost, np.array(coefficients), prices, position, values))
-            self._keep(target, problems, lane, start.cost, ranges.unstable)
+            if self.resumes:
+                self._keep(target, problems, lane, start.cost, ranges.unstable)
         return solutions
 
     def prove(self, solution: Solution, ranges: Ranges, balls: Balls) -> float:

@@ -1,6 +1,5 @@
 """Semidefinite conditioning of a branch: bounds on its margin and, given that, on the neurons that matter."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -16,6 +15,7 @@ from milpverify.bounding.semidefinite.low_rank import Problems
 from milpverify.bounding.semidefinite.plan import make_plan
 from milpverify.bounding.semidefinite.terms import Ranges
 from milpverify.bounding.targets import rank_ends, renewed_progress
+from milpverify.threads import in_threads
 
 
 @dataclass(eq=False)
@@ -111,11 +111,7 @@ class Semidefinite:
                 if emptied or clock.now() > deadline:
                     return
 
-        with ThreadPoolExecutor(branch.threads) as pool:
-            others = [pool.submit(work) for _ in range(branch.threads - 1) if neurons]
-            work()
-            for other in others:
-                other.result()
+        in_threads(work, branch.threads if neurons else 1)
         if emptied:
             return Evidence("semidefinite", int(lifting.view.origin[emptied[0]]))
         branch.adopt(bounds)
@@ -146,7 +142,7 @@ class Semidefinite:
                 retries_left and lacking and solution.estimate > -(1 - tuning.MARGIN_SHORTFALL) * lacking
             ):
                 break
-            [solution] = lifting.solve(problems, ranges, [lifting.margin], tuning.RETRY_EFFORT)
+            [solution] = lifting.solve(problems, ranges, [lifting.margin], tuning.RETRY_STEPS)
         if resumed := lifting.resumed.get(lifting.margin):
             self.influence, self.is_stale = np.linalg.norm(resumed.pull, axis=1), False
             self.position, self.values = solution.position, solution.values
