@@ -213,10 +213,12 @@ SEMIDEFINITE_DELAY = 0.12
 TRIAL_UNSTABLE, WASTED_SHARE = 20, 0.08
 """Both need more unstable ReLUs than this, and wait while failed trials make up this share of the time."""
 
-SHARING_PATIENCE, SHARING_ROOM, SHARING_STEPS = 0.3, 0.4, 50
-"""Once they have helped, one pass on the root serves all disjuncts. It begins when the search has taken the
-first share of what the pass would, if that is under the second share of the time left. Each of its bounds
-takes so many steps."""
+SHARING_PATIENCE, SHARING_STEPS = 0.3, 50
+"""Once they have helped, one pass on the root serves all disjuncts. It begins when the search has taken this
+share of what the pass would. Each of its bounds takes so many steps."""
+
+SHARING_ROOM, SHARING_ROOM_IN_ATTACK = 0.4, 0.11
+"""Its estimate must be under this share of the time left. An attack needs that time for its lower bound."""
 
 SHARING_WINDOW, SHARING_DECIDED = 60, 0.08
 """The pass is given up when, of the last so many neurons, it has decided less than this share."""

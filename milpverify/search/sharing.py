@@ -54,5 +54,6 @@ class Sharing:
         with suppress(FloatingPointError):
             seconds = self._sweep.seconds / self.incumbent.settings.threads
             has_waited = now - self.began > tuning.SHARING_PATIENCE * seconds
-            return has_waited and seconds < tuning.SHARING_ROOM * self.incumbent.settings.remaining
+            room = tuning.SHARING_ROOM_IN_ATTACK if self.incumbent.cost else tuning.SHARING_ROOM
+            return has_waited and seconds < room * self.incumbent.settings.remaining
         return False
