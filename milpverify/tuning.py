@@ -213,11 +213,11 @@ SEMIDEFINITE_DELAY = 0.12
 TRIAL_UNSTABLE, WASTED_SHARE = 20, 0.08
 """Both need more unstable ReLUs than this, and wait while failed trials make up this share of the time."""
 
-SHARING_PATIENCE, SHARING_STEPS = 0.3, 50
+SHARING_PATIENCE, SHARING_STEPS = 0.25, 50
 """Once they have helped, one pass on the root serves all disjuncts. It begins when the search has taken this
 share of what the pass would. Each of its bounds takes so many steps."""
 
-SHARING_ROOM, SHARING_ROOM_IN_ATTACK = 0.4, 0.11
+SHARING_ROOM, SHARING_ROOM_IN_ATTACK = 0.5, 0.135
 """Its estimate must be under this share of the time left. An attack needs that time for its lower bound."""
 
 SHARING_WINDOW, SHARING_DECIDED = 60, 0.08

@@ -42,7 +42,8 @@ class Search:
         self.root = Root(incumbent.problem.circuit, incumbent.problem.goal, region())
         self.frontier = Frontier(self._first_cells())
         self.sharing = Sharing(self.root, incumbent)
-        self._may_share = not is_brief and all(isinstance(cell, Start) for cell in self.frontier.items)
+        has_disjuncts = any(isinstance(cell, Start) for cell in self.frontier.items)
+        self._may_share = not is_brief and has_disjuncts and self.sharing.is_possible
 
     def run(self, stop: Callable[[], bool]) -> bool:
         """True once nothing is left to search."""
@@ -51,14 +52,10 @@ class Search:
             frontier.run(self._step, threads, lambda: stop() or self._wants_sharing())
             if stop() or not frontier.items:
                 return not frontier.items
-            if self._wants_sharing() and not self.sharing.run(stop):
-                return False
-            margins = self.root.margin_bounds()
-            frontier.items = [
-                self._with_root_bounds(cell)
-                for cell in frontier.items
-                if not isinstance(cell, Start | TreeNode) or margins[cell.disjunct] < inf
-            ]
+            if self._wants_sharing():
+                if not self.sharing.run(stop):
+                    return False
+                self._hand_out_root_bounds()
             self._may_share = False
         return frontier.run(self._step, threads, stop)
 
@@ -97,14 +94,19 @@ class Search:
         """It takes a disjunct that has not been begun, and those lie at the bottom of the stack."""
         return any(isinstance(cell, Start) for cell in self.frontier.items[:1]) and self.sharing.is_due
 
-    def _with_root_bounds(self, cell: OpenCell) -> OpenCell:
-        """A cell that has not been split, within the bounds that the root now has."""
-        if isinstance(cell, Start):
-            return cell._replace(bounds=self.root.bounds)
-        if isinstance(cell, TreeNode) and cell.semidefinite and not cell.depth:
-            own, shared = cell.branch.base_bounds(), cell.branch.base.relaxation.carry(self.root.bounds)
-            cell.branch.adopt(Bounds(np.fmax(own.low, shared.low), np.fmin(own.high, shared.high)))
-        return cell
+    def _hand_out_root_bounds(self) -> None:
+        """Drop the disjuncts that the root now closes, and tighten those that have not been split."""
+        bounds, margins = self.root.bounds, self.root.margin_bounds()
+        cells: list[OpenCell] = []
+        for cell in self.frontier.items:
+            if isinstance(cell, Start) and margins[cell.disjunct] < inf:
+                cells.append(cell._replace(bounds=bounds))
+            elif isinstance(cell, TreeNode) and margins[cell.disjunct] < inf:
+                if cell.semidefinite and not cell.depth:
+                    own, shared = cell.branch.base_bounds(), cell.branch.base.relaxation.carry(bounds)
+                    cell.branch.adopt(Bounds(np.fmax(own.low, shared.low), np.fmin(own.high, shared.high)))
+                cells.append(cell)
+        self.frontier.items = cells
 
     def _step(self, cell: OpenCell) -> Step[OpenCell]:
         root, incumbent = self.root, self.incumbent

@@ -125,12 +125,12 @@ class Minimisation:
             self._raise_lower(changes, deadline)
         return run_until(deadline)
 
-    def _proves(self, changes: int | None, cost: Callable[[], float], until: float) -> bool:
+    def _proves(
+        self, changes: int | None, cost: Callable[[], float], until: float, is_brief: bool = False
+    ) -> bool:
         """Whether it is shown by then that nothing up to a cost violates. The cost may fall meanwhile."""
-        incumbent = self.incumbent
-        search = Search(
-            incumbent, lambda: self.cost.ball(self.problem.region, cost(), changes), is_brief=True
-        )
+        incumbent, region = self.incumbent, self.problem.region
+        search = Search(incumbent, lambda: self.cost.ball(region, cost(), changes), is_brief=is_brief)
         done = search.run(lambda: incumbent.upper <= cost() or bool(search.doubt) or clock.now() >= until)
         return done and not search.doubt and incumbent.upper > cost()
 
@@ -150,7 +150,7 @@ class Minimisation:
             if attempt is None or proved > enough * self._ceiling(changes):
                 return
             # Every count from this one up is covered by the ball that leaves the count free.
-            if self._proves(None, attempt.radius, attempt.until):
+            if self._proves(None, attempt.radius, attempt.until, is_brief=True):
                 self.lower_seconds = clock.now() - now
                 incumbent.raise_lower(min(paid + attempt.radius(), incumbent.target))
             else:

@@ -24,7 +24,14 @@ class Sharing:
     @cached_property
     def _sweep(self) -> Sweep:
         root = self.root
-        return Sweep(root.view, root.bounds, root.balls, root.margins_of(root.margin_bounds() < inf))
+        margins = root.margins_of(root.margin_bounds() < inf)
+        return Sweep(root.view, root.bounds, root.balls, margins, tuning.SHARING_STEPS)
+
+    @property
+    def is_possible(self) -> bool:
+        """In a sparse ball, a branch gains more by halving its inputs."""
+        root = self.root
+        return not root.is_shallow and min(root.balls.l0, root.balls.l1) == inf
 
     @property
     def is_due(self) -> bool:
@@ -41,19 +48,15 @@ class Sharing:
             return sweep.decided_share(tuning.SHARING_WINDOW) < tuning.SHARING_DECIDED
 
         with suppress(FloatingPointError):
-            is_complete = sweep.run(lambda: stop() or is_futile(), threads, tuning.SHARING_STEPS)
+            is_complete = sweep.run(lambda: stop() or is_futile(), threads)
             self.root.bounds, self.last_gain = sweep.result, -inf if is_futile() else clock.now()
             return is_complete or not stop()
         return True
 
     def _would_pay(self) -> bool:
-        root, now = self.root, clock.now()
-        # In a sparse ball, a branch gains more by halving its inputs.
-        if root.is_shallow or min(root.balls.l0, root.balls.l1) < inf:
-            return False
         with suppress(FloatingPointError):
             seconds = self._sweep.seconds / self.incumbent.settings.threads
-            has_waited = now - self.began > tuning.SHARING_PATIENCE * seconds
+            has_waited = clock.now() - self.began > tuning.SHARING_PATIENCE * seconds
             room = tuning.SHARING_ROOM_IN_ATTACK if self.incumbent.cost else tuning.SHARING_ROOM
             return has_waited and seconds < room * self.incumbent.settings.remaining
         return False

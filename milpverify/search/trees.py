@@ -48,7 +48,7 @@ class Tree:
     @cached_property
     def trial_seconds(self) -> float:
         """What a trial with its round would take."""
-        round_seconds = int(self.top.unstable.sum()) * self._plan.target_seconds
+        round_seconds = int(self.top.unstable.sum()) * self._plan.target_seconds(tuning.LOW_RANK_STEPS)
         return self._plan.first_seconds + min(round_seconds, tuning.ROUND_SECONDS)
 
     @property

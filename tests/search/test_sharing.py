@@ -43,11 +43,8 @@ def test_a_pass_that_is_stopped_and_resumed_holds_every_point(threads):
     region, random = Region.around(np.zeros(INPUTS), -1, 1), np.random.default_rng(1)
     root, _ = bounded_root(circuit, region, goal)
     z = by_id(root, np.sign(random.normal(size=(4000, INPUTS))))
-    sweep, calls = (
-        Sweep(root.view, root.bounds, root.balls, root.margins_of(np.ones(len(goal), bool))),
-        count(1),
-    )
-    stops = 0
+    margins = root.margins_of(np.ones(len(goal), bool))
+    sweep, calls, stops = Sweep(root.view, root.bounds, root.balls, margins, 50), count(1), 0
     while not sweep.run(lambda: next(calls) % 4 == 0, threads):
         stops += 1
     low, high = sweep.result

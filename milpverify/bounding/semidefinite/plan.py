@@ -42,10 +42,9 @@ class Plan(NamedTuple):
         """What the first bound on the margin takes."""
         return tuning.FIRST_LOW_RANK_STEPS * self.step_seconds + 3 * self.proof_seconds
 
-    @property
-    def target_seconds(self) -> float:
-        """What each later bound takes."""
-        return tuning.LOW_RANK_STEPS * self.step_seconds * GROUP / LANES + self.proof_seconds
+    def target_seconds(self, steps: int) -> float:
+        """What each later bound takes, with a search of so many steps."""
+        return steps * self.step_seconds * GROUP / LANES + self.proof_seconds
 
 
 def step_seconds(view: Relaxation) -> float:

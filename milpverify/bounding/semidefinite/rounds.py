@@ -89,7 +89,8 @@ class Semidefinite:
         (low, high), lifting = bounds, self.lifting
         weights = self.influence[:, None] * lifting.view.kinds.gap_slopes(low, high)
         promise, order, count = rank_ends(weights, high - low, self.progress, tuning.SEMIDEFINITE_COVER)
-        batches = int(min(count, tuning.ROUND_SECONDS / lifting.plan.target_seconds)) // BATCH + 2
+        seconds = lifting.plan.target_seconds(tuning.LOW_RANK_STEPS)
+        batches = int(min(count, tuning.ROUND_SECONDS / seconds)) // BATCH + 2
         chosen = np.sort(order[promise[order] > 0][: batches * BATCH - 1])  # The margin fills the last batch.
         wanted = tuning.SEMIDEFINITE_COVER * promise.sum()
         return chosen, float(min(promise[chosen].sum() / wanted, 1.0)) if wanted > 0 else 1.0
