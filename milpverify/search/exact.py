@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from milpverify.arrays import Floats
 from milpverify.bounding.methods import tighten
 from milpverify.bounding.relaxation import Bounds
 from milpverify.bounding.root import Root
@@ -55,7 +56,7 @@ class Search:
             if self._wants_sharing():
                 if not self.sharing.run(stop):
                     return False
-                self._hand_out_root_bounds()
+                self._hand_out_root_bounds(self.sharing.linear_floor)
             self._may_share = False
         return frontier.run(self._step, threads, stop)
 
@@ -94,9 +95,14 @@ class Search:
         """It takes a disjunct that has not been begun, and those lie at the bottom of the stack."""
         return any(isinstance(cell, Start) for cell in self.frontier.items[:1]) and self.sharing.is_due
 
-    def _hand_out_root_bounds(self) -> None:
-        """Drop the disjuncts that the root now closes, and tighten those that have not been split."""
-        bounds, margins = self.root.bounds, self.root.margin_bounds()
+    def _hand_out_root_bounds(self, linear_floor: Floats) -> None:
+        """Drop the disjuncts that the root now closes, and tighten those that have not been split.
+
+        The margins' own bounds are held back. A branch would take them for the work of its linear methods,
+        and give up the semidefinite ones as no better.
+        """
+        bounds, margins = self.root.bounds.copy(), self.root.margin_bounds()
+        bounds.low[self.root.view.margins] = linear_floor
         cells: list[OpenCell] = []
         for cell in self.frontier.items:
             if isinstance(cell, Start) and margins[cell.disjunct] < inf:

@@ -14,12 +14,14 @@ from milpverify.search.incumbent import Incumbent
 class Sharing:
     """Left to itself, each disjunct would find much the same bounds on the early layers.
 
-    `last_gain` is when the pass last worked to some purpose.
+    `last_gain` is when the pass last worked to some purpose. `linear_floor` is the margins' lower bounds
+    from before it.
     """
 
     def __init__(self, root: Root, incumbent: Incumbent) -> None:
         self.root, self.incumbent = root, incumbent
         self.began, self.last_gain, self._is_due = clock.now(), -inf, False
+        self.linear_floor = root.bounds.low[root.view.margins].copy()
 
     @cached_property
     def _sweep(self) -> Sweep:

@@ -13,6 +13,8 @@ from milpverify.network.lowering import lower
 from milpverify.problem import Settings
 from milpverify.properties import Conjunction
 from milpverify.regions import COSTS, Region
+from milpverify.search.exact import Search
+from milpverify.search.incumbent import Incumbent
 from milpverify.search.sharing import Sharing
 from milpverify.search.solve import minimize
 from tests.bounding.test_semidefinite import eager  # noqa: F401
@@ -66,3 +68,17 @@ def test_sharing_in_the_middle_of_a_search_leaves_the_minimum(seed, cost, thread
     outcome = minimize(problem, COSTS[cost], Settings(threads=threads))
     assert passes and outcome.proved and outcome.lower <= expected.upper < inf
     assert outcome.upper == pytest.approx(expected.upper, rel=2e-4)
+
+
+def test_disjuncts_get_the_neurons_bounds_but_keep_their_linear_margins(monkeypatch):
+    circuit, goal = classifier(0)
+    problem = problem_of(circuit, Region.around(np.zeros(INPUTS), -1, 1), goal)
+    search = Search(Incumbent(problem, None, Settings(attacks=False)), lambda: problem.region)
+    root, margins = search.root, search.root.view.margins
+    linear = root.bounds.copy()
+    monkeypatch.setattr(Sharing, "is_due", True)
+    search.run(lambda: not search._may_share)
+    assert search.frontier.items and (root.bounds.low[margins] > linear.low[margins]).any()
+    for cell in search.frontier.items:
+        assert (cell.bounds.low[margins] == linear.low[margins]).all()
+        assert (cell.bounds.high < linear.high).any()
