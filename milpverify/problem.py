@@ -10,7 +10,7 @@ import numpy as np
 
 from milpverify import clock
 from milpverify.arrays import Floats
-from milpverify.network.circuit import Circuit
+from milpverify.network.circuit import Circuit, Layered
 from milpverify.network.rectified_outputs import ends_in_relu, without_last_relu
 from milpverify.properties import Goal, StackedGoal
 from milpverify.reasons import Reason
@@ -48,14 +48,14 @@ class Problem:
     `epsilon` is the relative precision of the model's type.
     """
 
-    circuit: Circuit
+    circuit: Layered
     region: Region
     goal: Goal
     accept: Accept
     epsilon: float = 2.0**-23
 
     @classmethod
-    def unreplayed(cls, circuit: Circuit, region: Region, goal: Goal, epsilon: float) -> Self:
+    def unreplayed(cls, circuit: Layered, region: Region, goal: Goal, epsilon: float) -> Self:
         """A problem over a box, which accepts any point that meets the goal in the float64 circuit."""
 
         def accept(candidate: Floats) -> Floats | None:
@@ -71,7 +71,7 @@ class Problem:
 
     def simplified(self) -> Self:
         """The same question, in the form that is easiest to search."""
-        if not ends_in_relu(self.circuit):
+        if not (isinstance(self.circuit, Circuit) and ends_in_relu(self.circuit)):
             return self
         circuit, goal = without_last_relu(self.circuit, self.goal)
         return replace(self, circuit=circuit, goal=goal)

@@ -19,6 +19,7 @@ class Reason(Enum):
     NO_ATTACK = "{} found no attack"
     UNBOUNDED = "no attack lies within the lower bound; an input range would let the search end"
     UNLIMITED = "no attack lies within the lower bound, and nothing is proved beyond it"
+    TOO_LARGE = "too much of the network is undecided in this region to be searched"
     COUPLED = "the head ties the outputs together, so this range only encloses the exact one"
     NOT_LINEAR = "{}"
 

@@ -44,6 +44,10 @@ ALPHA_STEPS = 20
 ALPHA_RATES = {"alpha": 0.4, "momentum": 0.6, "decay": 0.2}
 """The ascent on the slopes at the root. `bounding.ascent.Rates` explains each rate."""
 
+SHARED_ROOT_WORK, PARTS_OF_A_LAYER = 3e8, 6
+"""Threads share the root's bounds if its unstable ReLUs, times its weights and the steps, are more than the
+first value. They take each layer in so many parts."""
+
 DEEP_LAYERS, NARROW_WIDTH = 12, 256
 """A circuit of more layers, with no more values in use at once, is first bounded by a forward pass.
 Back-substitution through it is slow, and its bounds tend to explode."""
@@ -53,6 +57,20 @@ DEEP_UNSTABLE_SHARE = 0.06
 
 ENERGY_UNSTABLE, ENERGY_WEIGHT = 100, 0.1
 """An energy cut is worth its row from this many unstable ReLUs, if its middle layer has this weight."""
+
+# Structured circuits
+
+WRITTEN_CONVOLUTIONS = 1_500_000
+"""Up to this many multiply-adds in its convolutions, a network is searched faster with them written out."""
+
+STRUCTURED_CHUNKS, CHUNK_BATCHES = 16, 32
+"""Threads take a layer's bounds in about this many chunks, of at most so many batches of lanes."""
+
+REMAINDER_WEIGHTS = 25_000_000
+"""The most weights that are written out for a search, which takes about 100 bytes for each."""
+
+BRIEF_ALPHA_STEPS = 4
+"""The steps of a first ascent on all of a remainder's unstable ReLUs, which mostly gains enough."""
 
 # Boxes of few inputs
 
@@ -359,6 +377,13 @@ HEURISTIC_EFFORT = 4
 
 CHEAP_WORK = 80_000
 """Up to this many multiply-adds, a pass costs no more than its NumPy calls. Beyond that, batches shrink."""
+
+HEAVY_WORK, STEEPNESS_WORK, POLISHED_WORK = 3e6, 5e9, 2e8
+"""Multiply-adds. Past the first in a pass, even the smallest batches shrink. The second may go to the
+slopes of the goal's rows. Past the third in a pass, no candidate is polished."""
+
+LENGTHENINGS = (0.0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0)
+"""The shares by which a step in a heavy circuit is lengthened, until it is a witness."""
 
 ROBUST_SHARE = 0.03
 """A large circuit is bounded before it is attacked, if one long step leaves this share of every margin."""

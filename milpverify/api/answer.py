@@ -39,7 +39,7 @@ class Sample:
 def prepare_network(network: Network) -> None:
     """Lower the network and start its onnxruntime session."""
     origin = np.zeros(network.inputs)
-    network.circuit.forward(origin)
+    network.layered.forward(origin)
     run(network, origin)
 
 
@@ -125,7 +125,7 @@ def _notes(query: Query, sample: Sample, witness: Floats, becomes: Label | None)
     """What a user must know about a witness before relying on it."""
     network, label = query.network, label_index(query, sample)
     goal = StackedGoal.of(heads.lower_goal(network, query.goal(label)), network.outputs)
-    tied = is_tie(network.circuit, goal, network.epsilon, witness)
+    tied = is_tie(network.layered, goal, network.epsilon, witness)
     if label is not None:  # A head can round two different scores to the same output.
         winner = heads.class_index(network, becomes)
         tied |= winner == label if query.target is None else winner != query.target

@@ -16,7 +16,7 @@ from milpverify.api.options import FilePath, Options, SearchOptions, given, opti
 from milpverify.arrays import Floats
 from milpverify.errors import InputError
 from milpverify.formats.vnnlib import read_property
-from milpverify.network.circuit import Circuit
+from milpverify.network.circuit import Layered
 from milpverify.network.heads import output_ranges
 from milpverify.network.model import Network
 from milpverify.network.widening import executed_ranges
@@ -24,7 +24,6 @@ from milpverify.problem import Outcome, Settings
 from milpverify.properties import Case
 from milpverify.reasons import Reason
 from milpverify.records import BOUND_METHODS, INCOMPLETE_METHODS
-from milpverify.regions import Region
 from milpverify.results import OutputBounds
 from milpverify.wording import python_words
 
@@ -60,8 +59,8 @@ class BoundsJob(SearchJob[str, ScoreBounds]):
         prepare_network(self.network)
 
     def solve(self, task: str, settings: Settings) -> ScoreBounds:
-        from milpverify.bounding.propagate import neuron_bounds
         from milpverify.search.ranges import output_ranges as score_ranges
+        from milpverify.search.ranges import relaxed_bounds
 
         circuit, cases = _scoring(self.network), read_property(self.path, self.network).input_cases()
         started = clock.now()
@@ -72,7 +71,7 @@ class BoundsJob(SearchJob[str, ScoreBounds]):
             return ScoreBounds(low, high, reasons, clock.now() - started)
         lows, highs, unstable = [], [], 0
         for case in cases:
-            neurons = neuron_bounds(circuit, Region.box(case.low, case.high), task, settings.deadline)
+            neurons = relaxed_bounds(circuit, case, task, settings.deadline)
             lows.append(neurons.low[-circuit.outputs :].copy())
             highs.append(neurons.high[-circuit.outputs :].copy())
             unstable = max(unstable, int(circuit.kinds.unstable(neurons.low, neurons.high).sum()))
@@ -146,11 +145,13 @@ def _is_pair(network: Network) -> bool:
     return network.head in ("softmax", "log_softmax") and network.outputs == 2
 
 
-def _scoring(network: Network) -> Circuit:
+def _scoring(network: Network) -> Layered:
     """A softmax of two scores depends on their difference d alone, so bound the scores d/2 and -d/2."""
     if not _is_pair(network):
-        return network.circuit
-    return network.circuit.with_outputs(np.array([[0.5, -0.5], [-0.5, 0.5]]), np.zeros(2))
+        return network.layered
+    graph = network.graph.copy()
+    graph.affine([graph.output], np.array([[0.5, -0.5], [-0.5, 0.5]]), np.zeros(2))
+    return replace(network, graph=graph).layered
 
 
 def _as_executed(network: Network, cases: Iterable[Case], scores: ScoreBounds) -> tuple[Floats, Floats]:

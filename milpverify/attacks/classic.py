@@ -4,6 +4,7 @@ Their loss is the margin of whichever disjunct of the goal is closest to being m
 """
 
 from collections.abc import Callable
+from math import ceil, log
 from typing import TypeAlias
 
 import numpy as np
@@ -18,6 +19,8 @@ from milpverify.regions import Cost
 BIM_STEPS, PGD_STEPS = 20, 40
 # Step sizes tried at once, and how often the grid then closes in on the best: to about 1e-4 of it.
 GRID, ZOOMS = 20, 5
+# In a heavy circuit the grid has fewer sizes, down to this many, and closes in more often.
+LEAST_GRID = 4
 
 Rule: TypeAlias = Callable[[SearchSpace, Cost, Floats, Floats, Floats], Floats]
 """The next steps, from the steps, the gradients there, and a column of sizes."""
@@ -63,10 +66,11 @@ def classic_attack(name: str, problem: Problem, cost: Cost, deadline: float) -> 
 
 def _search_sizes(space: SearchSpace, cost: Cost, rule: Rule, iterations: int | None) -> Floats | None:
     best, region = space.best_witness(cost), space.problem.region
+    grid = max(space.afford(GRID, GRID), LEAST_GRID)
     extent, distance = np.maximum(-space.low, space.high).sum(), space.distances.min()
     largest = extent if np.isfinite(extent) else 1e4 * distance
-    sizes = np.geomspace(1e-4 * min(distance, largest), largest, 2 * GRID)
-    for _ in range(ZOOMS):
+    sizes = np.geomspace(1e-4 * min(distance, largest), largest, 2 * grid)
+    for _ in range(ceil(ZOOMS * log(GRID / 2) / log(grid / 2))):
         steps, margins = _iterate(space, cost, rule, iterations or len(space.base), sizes, best.upper)
         costs = np.where(margins <= 0, cost.of(region, space.point(steps)), np.inf)
         order = np.lexsort((np.maximum(margins, 0), costs))
@@ -75,7 +79,7 @@ def _search_sizes(space: SearchSpace, cost: Cost, rule: Rule, iterations: int | 
                 best.offer(space.accept(steps[row]))
         if space.expired:
             break
-        sizes = np.geomspace(sizes[max(order[0] - 1, 0)], sizes[min(order[0] + 1, len(sizes) - 1)], GRID)
+        sizes = np.geomspace(sizes[max(order[0] - 1, 0)], sizes[min(order[0] + 1, len(sizes) - 1)], grid)
     return best.witness
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from milpverify.arrays import Floats
 from milpverify.attacks.passes import passes_of
-from milpverify.network.circuit import Circuit
+from milpverify.network.circuit import Layered
 from milpverify.properties import Conjunction, StackedGoal
 
 # Another order of summation may move a score this many times as far as float32 was seen to move any.
@@ -30,7 +30,7 @@ def deeper(conjunction: Conjunction, depth: float) -> Conjunction:
     return replace(conjunction, offset=conjunction.offset + depth * np.abs(conjunction.outputs).sum(axis=1))
 
 
-def noise(circuit: Circuit, epsilon: float, x: Floats, scores: Floats) -> float:
+def noise(circuit: Layered, epsilon: float, x: Floats, scores: Floats) -> float:
     """How far a runtime of this relative precision may move the scores at x.
 
     This is an estimate from one pass in float32. The worst case is far too large to be of use.
@@ -42,7 +42,7 @@ def noise(circuit: Circuit, epsilon: float, x: Floats, scores: Floats) -> float:
     return NOISE_FACTOR * scaled + epsilon * float(np.abs(scores).max())
 
 
-def is_tie(circuit: Circuit, goal: StackedGoal, epsilon: float, x: Floats) -> bool:
+def is_tie(circuit: Layered, goal: StackedGoal, epsilon: float, x: Floats) -> bool:
     """Whether the goal is met at x by so little that rounding could undo it."""
     scores = circuit.forward(x)
     return bool(depths(goal, x, scores).max() <= noise(circuit, epsilon, x, scores))

@@ -19,6 +19,7 @@ class NearestSearch:
         self.pool = approach(space, norm, space.rivals(effort), tuning.FIRST_LOOK).best()
         self._count, self._turns = space.afford(tuning.NEAREST_BATCH, 10), 0
         self._anneals = effort > 1 and not space.has_few_inputs
+        self._secure(self.pool.take(slice(1)))
 
     def turn(self) -> None:
         space, norm, best = self.space, self.norm, self.best
@@ -49,7 +50,14 @@ class NearestSearch:
             self.best.offer(witness)
             self._polish(self.space.aim(self.space.step(witness)[None]))
 
+    def _secure(self, batch: Candidates) -> None:
+        """In a heavy circuit a polish may never end, so each step is first lengthened into a witness."""
+        for step in batch.steps if self.space.is_heavy else ():
+            longer = (self.space.accept(step * (1 + share)) for share in tuning.LENGTHENINGS)
+            self.best.offer(next((witness for witness in longer if witness is not None), None))
+
     def _polish(self, batch: Candidates) -> None:
+        self._secure(batch)
         for step, aim in zip(batch.steps, batch.aims.tolist(), strict=True):
             self.best.offer(polished(self.space, self.norm, step, aim, self.space.movable))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from milpverify.activations import Activation
 from milpverify.arrays import Bools, Floats, Sparse
-from milpverify.network.circuit import Circuit
+from milpverify.network.circuit import Layered
 
 
 class _Layer(NamedTuple):
@@ -19,9 +19,9 @@ class _Layer(NamedTuple):
     activation: Activation | None
 
 
-def passes_work(circuit: Circuit) -> int:
+def passes_work(circuit: Layered) -> int:
     """The multiply-adds of one pass, where a neuron's own work counts as a few."""
-    return int(circuit.weights.nnz + 8 * circuit.size)
+    return int(circuit.connections + 8 * circuit.size)
 
 
 class Passes:
@@ -30,7 +30,7 @@ class Passes:
     The heuristics know only ReLUs: they read a neuron's phase and slope from `values > floor`.
     """
 
-    def __init__(self, circuit: Circuit, dtype: type[np.floating]) -> None:
+    def __init__(self, circuit: Layered, dtype: type[np.floating]) -> None:
         self.dtype, self.inputs, self.size = dtype, circuit.inputs, circuit.inputs + circuit.size
         self.outputs = slice(self.size - circuit.outputs, self.size)
         self.floor = np.concatenate([np.full(self.inputs, -np.inf), circuit.floor]).astype(dtype)[:, None]
@@ -73,10 +73,10 @@ class Passes:
         return adjoint[: self.inputs]
 
 
-_PREPARED: WeakKeyDictionary[Circuit, dict[type[np.floating], Passes]] = WeakKeyDictionary()
+_PREPARED: WeakKeyDictionary[Layered, dict[type[np.floating], Passes]] = WeakKeyDictionary()
 
 
-def passes_of(circuit: Circuit, dtype: type[np.floating]) -> Passes:
+def passes_of(circuit: Layered, dtype: type[np.floating]) -> Passes:
     """Prepared once for as long as the circuit lives."""
     prepared = _PREPARED.setdefault(circuit, {})
     if dtype not in prepared:

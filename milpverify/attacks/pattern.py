@@ -7,7 +7,7 @@ import numpy as np
 from milpverify import tuning
 from milpverify.arrays import Bools, Floats, Ints
 from milpverify.attacks.passes import passes_of
-from milpverify.network.circuit import Circuit
+from milpverify.network.circuit import Layered
 from milpverify.properties import Conjunction
 
 
@@ -44,7 +44,7 @@ def unit_rows(matrix: Floats, limits: Floats) -> Halfspaces:
     return Halfspaces(matrix / lengths[:, None], limits / lengths, lengths)
 
 
-def phases_at(circuit: Circuit, x: Floats) -> Bools:
+def phases_at(circuit: Layered, x: Floats) -> Bools:
     """A column that marks the values that pass their input on."""
     passes = passes_of(circuit, np.float64)
     return passes.values(x[:, None]) > passes.floor
@@ -53,7 +53,7 @@ def phases_at(circuit: Circuit, x: Floats) -> Bools:
 class Pattern:
     """A wall is a ReLU's index among the circuit's values. Its row is worked out only when asked for."""
 
-    def __init__(self, circuit: Circuit, subspace: Subspace, active: Bools) -> None:
+    def __init__(self, circuit: Layered, subspace: Subspace, active: Bools) -> None:
         self.subspace, self.active = subspace, active
         self._passes = passes = passes_of(circuit, np.float64)
         points = np.repeat(subspace.origin[:, None], 1 + tuning.WALL_PROBES, axis=1)

@@ -71,14 +71,10 @@ class SearchSpace:
         starts, stops = goal.edges[:-1, None], goal.edges[1:, None]
         self._rows = np.minimum(starts + np.arange((stops - starts).max()), stops - 1)
         values = self.passes.values(self._origin[:, None])
-        used = np.flatnonzero(outputs.any(axis=0))
-        adjoint = np.zeros((self.passes.size, len(used)), self.dtype)
-        adjoint[self.passes.outputs.start + used, np.arange(len(used))] = 1
-        slopes = outputs[:, used] @ self.passes.backward(adjoint, values > self.passes.floor).T
         margins = outputs @ values[self.passes.outputs, 0] + offset
         if inputs is not None:
-            slopes, margins = slopes + inputs, margins + inputs @ self.base
-        steepness = np.linalg.norm(slopes * self._gradient_unit, axis=1)
+            margins = margins + inputs @ self.base
+        steepness = self._steepness(values, margins)
         # Where the network is flat the margin's own size has to do.
         scale = np.where(steepness > 1e-9 * np.abs(margins), steepness, np.abs(margins))
         scale = np.where((scale > 0) & np.isfinite(scale), scale, 1.0)
@@ -86,6 +82,31 @@ class SearchSpace:
         self._offset = (offset / scale).astype(self.dtype)
         self._inputs = None if inputs is None else (inputs / scale[:, None]).astype(self.dtype)
         self.distances: Floats = np.fmax((margins / scale)[self._rows].max(axis=1), 1e-30)
+
+    def _steepness(self, values: Floats, margins: Floats) -> Floats:
+        """The length of each row's gradient. Where that is too dear, a few low rows stand for the others."""
+        rows, passes, chosen = self.problem.stacked.rows, self.passes, np.arange(len(margins))
+        used, most = np.flatnonzero(rows.outputs.any(axis=0)), int(tuning.STEEPNESS_WORK / passes.work) + 1
+        # The rows are mix @ seeds, and each seed takes a backward pass.
+        if len(used) <= most:
+            seeds, mix = used[:, None] == np.arange(rows.outputs.shape[1]), rows.outputs[:, used]
+        else:
+            chosen = np.argsort(margins)[:most]
+            seeds, mix = rows.outputs[chosen], np.eye(len(chosen))
+        adjoint = np.zeros((passes.size, len(seeds)), self.dtype)
+        adjoint[passes.outputs] = seeds.T
+        slopes = mix @ passes.backward(adjoint, values > passes.floor).T
+        if rows.inputs is not None:
+            slopes = slopes + rows.inputs[chosen]
+        lengths = np.linalg.norm(slopes * self._gradient_unit, axis=1)
+        steepness = np.full(len(margins), lengths.mean())
+        steepness[chosen] = lengths
+        return steepness
+
+    @property
+    def is_heavy(self) -> bool:
+        """Whether passes are so dear that even a few candidates are many."""
+        return self.passes.work > tuning.HEAVY_WORK
 
     @property
     def expired(self) -> bool:
@@ -96,7 +117,9 @@ class SearchSpace:
         return BestWitness(self.problem.price(cost), Settings())
 
     def afford(self, count: int, least: int) -> int:
-        """As many of so many candidates as suit the size of the circuit."""
+        """As many of so many candidates as suit the circuit. Only a heavy one gets fewer than `least`."""
+        if self.is_heavy:
+            least = max(min(least, 2), round(least * (tuning.HEAVY_WORK / self.passes.work) ** 0.5))
         return max(least, round(count * min(1.0, tuning.CHEAP_WORK / self.passes.work) ** 0.5))
 
     def rivals(self, effort: int) -> Candidates:

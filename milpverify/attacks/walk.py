@@ -278,6 +278,8 @@ def cheapest_on_support(
     patterns away. Without a norm it has the lowest largest margin instead. Inputs that the region's box
     keeps away from the centre move as little as they must.
     """
+    if problem.circuit.connections > tuning.POLISHED_WORK:
+        return None
     mask = np.zeros(len(start), bool)
     mask[support] = True
     with np.errstate(all="ignore"):

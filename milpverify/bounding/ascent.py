@@ -228,7 +228,9 @@ def ascend(
     for step in range(steps):
         decay = rates.decay ** (step / steps)
         total, _ = substitute(program, batch, blocks)
-        bound = total + minimum(program, batch, balls, 5 if step else 10, 0.5 * decay)
+        bound = total + minimum(
+            batch, program.inputs, balls, program.rounding, 5 if step else 10, 0.5 * decay
+        )
         better = bound > best
         best = where(better, bound, best)
         at_first = at_first if step else best

@@ -12,7 +12,6 @@ import math
 from typing import NamedTuple
 
 from milpverify.bounding.lanes import Vector, every, load, spread, store, where
-from milpverify.bounding.program import Program
 from milpverify.bounding.workspace import BALL_KINDS, Batch
 from milpverify.jit import inner
 
@@ -64,13 +63,12 @@ def _priced(batch: Batch, inputs: int, count: Vector, l1: Vector, square: Vector
 
 
 @inner
-def minimum(program: Program, batch: Batch, balls: Balls, trials: int, rate: float) -> Vector:
+def minimum(batch: Batch, inputs: int, balls: Balls, rounding: float, trials: int, rate: float) -> Vector:
     """A lower bound on coefficient @ d, from the box and from up to this many prices.
 
     With a `rate` above 0, it leaves the minimiser in `value`, and takes a step on the balls' weights.
     """
-    inputs, zero = program.inputs, spread(batch.low, 0)
-    best = norm = zero
+    best = norm = zero = spread(batch.low, 0)
     for v in range(inputs):
         a = load(batch.coefficient, v)
         d = where(a > 0, load(batch.low, v), load(batch.high, v))
@@ -97,7 +95,7 @@ def minimum(program: Program, batch: Batch, balls: Balls, trials: int, rate: flo
         )
         # The bound's slope in the price is usage - 1.
         slope = w0 * (changed / balls.l0) + w1 * (length / balls.l1) + w2 * (energy / balls.l2_squared) - 1
-        value -= price * (1 + program.rounding * (slope + 2))
+        value -= price * (1 + rounding * (slope + 2))
         best = max(value, best)
         rising = slope > 0
         below, above = where(rising, price, below), where(rising, above, price)

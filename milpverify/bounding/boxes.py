@@ -41,7 +41,9 @@ def bound_tile(
     work, batch = workspace(size), view.batch(Bounds(bounds.low[lanes], bounds.high[lanes]))
     ascent, layers = sweeps.Ascent(view.fast, 0, Rates(**tuning.BOX_RATES)), Span(0, len(program.layers) - 1)
     sensitivity, ends = aligned(1, inputs, np.float64)[0], np.empty(LANES, int)
-    sweeps.propagate(program, work, balls, ascent, layers, np.zeros(size, bool), ends, sensitivity)
+    sweeps.propagate(
+        program, work, balls, ascent, layers, Span(0, size), np.zeros(size, bool), ends, sensitivity
+    )
     low, high = batch.low[:size, :count].T.copy(), batch.high[:size, :count].T.copy()
     width = high[:, :inputs] - low[:, :inputs]
     # How far each input can move the unstable neurons, and the open margins.

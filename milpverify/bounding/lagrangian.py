@@ -150,7 +150,7 @@ def prove(program: Program, batch: Batch, blocks: Ints, balls: Balls) -> None:
     Every bound that the search keeps, or prunes by, comes from here or from interval arithmetic.
     """
     total, allowance = substitute(program, batch, blocks)
-    bound = total + minimum(program, batch, balls, PROVING_TRIALS, 0.0) - allowance
+    bound = total + minimum(batch, program.inputs, balls, program.rounding, PROVING_TRIALS, 0.0) - allowance
     clear(program, batch, blocks)
     is_finite = (allowance < allowances.OVERFLOWED) & (abs(bound) < math.inf)
     store(batch.bound, 0, where(is_finite, bound, -math.inf))

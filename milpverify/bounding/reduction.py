@@ -33,18 +33,25 @@ def reduce(
     needed[0] |= not needed[:inputs].any()  # A program has at least one input.
     zero[0] &= not needed[0]
     unstable, worth = source.kinds.unstable(low, high), float(tuning.FLAT_WORTH if flatten else 1)
-    keep, entries = _plan(source.rows, program.layers, needed, unstable, zero, tuning.NEURON_COST, worth)
+    keep, used, entries = _plan(
+        source.rows, program.layers, needed, unstable, zero, tuning.NEURON_COST, worth
+    )
     origin, index = np.flatnonzero(keep), np.where(keep, np.cumsum(keep) - 1, -1)
     first = int(keep[:inputs].sum())
 
-    substituted, (_, allowance) = (~keep & ~zero).astype(float), source.intervals_and_allowance(bounds)
-    source.batch(Bounds(substituted, substituted), allowance).multiplier[: source.size] = 0
-    gates = program._replace(kinds=np.full(source.size, Kind.RELU, program.kinds.dtype))
     rows = Rows(np.zeros(len(origin) + 1, int), np.empty(entries, int), np.empty(entries))
-    bias, error = np.zeros(len(origin)), np.zeros(len(origin))
-    written = rows._replace(starts=rows.starts[first:]), bias[first:], error[first:]
-    if not sweeps.absorb(gates, workspace(source.size), origin[first:], np.where(zero, -1, index), *written):
-        raise FloatingPointError  # Only a NaN makes more entries than were planned.
+    column_of = np.where(zero, -1, index)
+    if len(origin) == np.count_nonzero(used):
+        bias, error = program.bias[origin], program.error[origin]
+        _copy_rows(source.rows, origin, column_of, rows)
+    else:
+        substituted, (_, allowance) = (~keep & ~zero).astype(float), source.intervals_and_allowance(bounds)
+        source.batch(Bounds(substituted, substituted), allowance).multiplier[: source.size] = 0
+        gates = program._replace(kinds=np.full(source.size, Kind.RELU, program.kinds.dtype))
+        bias, error = np.zeros(len(origin)), np.zeros(len(origin))
+        written = rows._replace(starts=rows.starts[first:]), bias[first:], error[first:]
+        if not sweeps.absorb(gates, workspace(source.size), origin[first:], column_of, *written):
+            raise FloatingPointError  # Only a NaN makes more entries than were planned.
     rows = Rows(rows.starts, rows.columns[: rows.starts[-1]], rows.weights[: rows.starts[-1]])
 
     rivals = np.where(program.rivals[origin] < 0, -1, index[program.rivals[origin]])
@@ -61,10 +68,22 @@ def reduce(
 
 
 @kernel
+def _copy_rows(source: Rows, kept: Ints, column_of: Ints, rows: Rows) -> None:
+    """Where nothing is substituted, each row only loses the variables that have no column."""
+    count = 0
+    for row, v in enumerate(kept):
+        for k in range(source.starts[v], source.starts[v + 1]):
+            if column_of[source.columns[k]] >= 0:
+                rows.columns[count], rows.weights[count] = column_of[source.columns[k]], source.weights[k]
+                count += 1
+        rows.starts[row + 1] = count
+
+
+@kernel
 def _plan(
     rows: Rows, layers: Ints, needed: Bools, unstable: Bools, zero: Bools, neuron_cost: int, flat_worth: float
-) -> tuple[Bools, int]:
-    """Which variables the cheapest plan keeps, and a bound on the number of weights that then remain.
+) -> tuple[Bools, Bools, int]:
+    """Which variables the cheapest plan keeps, which are used at all, and a bound on the weights that remain.
 
     A plan's work is its weights plus `neuron_cost` for each variable, and that of NO_LAYER is divided by
     `flat_worth`. LONG_LAYERS keeps a deep circuit's weights linear in its depth.
@@ -105,4 +124,4 @@ def _plan(
         work = (entries + neuron_cost * kept) / (flat_worth if plan == NO_LAYER else 1)
         if work < best_work:
             best, best_work, best_entries = keep, work, entries
-    return best, best_entries
+    return best, used, best_entries

@@ -126,6 +126,8 @@ def relax(circuit: Circuit, frame: Frame | None = None) -> Relaxation:
         bias[inputs:] += weights @ shift
         data = data * unit[weights.indices]
         rivals[(rivals < inputs).any(axis=1)] = -1
+    if circuit.error is not None:
+        error[inputs:] += circuit.error
     rows = Rows(np.r_[np.zeros(inputs, int), weights.indptr], weights.indices.astype(int), data)
     kinds = Kinds(np.concatenate([np.full(inputs, Kind.LINEAR), circuit.kinds.codes]))
     program = pack(rows, np.r_[0, inputs + circuit.starts].astype(int), kinds.codes, rivals, bias, error)

@@ -8,14 +8,14 @@ from scipy import sparse
 
 from milpverify import tuning
 from milpverify.activations import Kind, Kinds
-from milpverify.arrays import Bools, Floats
+from milpverify.arrays import Bools, Floats, Ints
 from milpverify.bounding.energy import energy_cuts
 from milpverify.bounding.forward import forward_bounds
 from milpverify.bounding.frame import Frame
 from milpverify.bounding.methods import Cell, Tightened
 from milpverify.bounding.propagate import back_substitute, interval_floor
 from milpverify.bounding.relaxation import Bounds, relax
-from milpverify.network.circuit import Circuit, margin_circuit
+from milpverify.network.circuit import Circuit, Layered, margin_circuit
 from milpverify.problem import Problem
 from milpverify.properties import Conjunction, Goal
 from milpverify.regions import Region
@@ -23,36 +23,55 @@ from milpverify.regions import Region
 
 def out_of_reach(problem: Problem) -> bool:
     """Whether intervals alone rule out every disjunct. Unlike a search, they need no bounded region."""
+    if not isinstance(problem.circuit, Circuit):
+        return False
     margins, edges, strict = margin_circuit(problem.circuit, problem.goal)
     floor = interval_floor(margins, problem.region)
-    return bool(np.logical_or.reduceat(_cannot_be_met(floor, strict), edges[:-1]).all())
+    return bool(np.logical_or.reduceat(cannot_be_met(floor, strict), edges[:-1]).all())
 
 
-def _cannot_be_met(floor: Floats, strict: Bools) -> Bools:
+def cannot_be_met(floor: Floats, strict: Bools) -> Bools:
     return (floor > 0) | (strict & (floor >= 0))
 
 
-def _hardest_last(conjunction: Conjunction, x: Floats, y: Floats) -> Conjunction:
+def hardest_last(goal: Goal, circuit: Layered, region: Region) -> Goal:
     """A branch steers by its last margin, so that should be the one that is furthest from met."""
+    if all(len(conjunction.offset) <= 1 for conjunction in goal):
+        return goal
+    scores = circuit.forward(region.centre)
+    return tuple(_by_margin(conjunction, region.centre, scores) for conjunction in goal)
+
+
+def _by_margin(conjunction: Conjunction, x: Floats, y: Floats) -> Conjunction:
     order, inputs = conjunction.margins(x, y).argsort(), conjunction.inputs
     outputs, offset, strict = conjunction.outputs[order], conjunction.offset[order], conjunction.strict[order]
     return Conjunction(outputs, offset, strict, None if inputs is None else inputs[order])
 
 
 class Root(Cell):
-    """The outputs of `circuit` are the margins, and disjunct k has those in edges[k]:edges[k + 1]."""
+    """The outputs of `circuit` are the margins, and disjunct k has those in edges[k]:edges[k + 1].
 
-    def __init__(self, circuit: Circuit, goal: Goal, region: Region) -> None:
+    Bounds on the circuit's neurons may be `known` already. A method may use this many `threads`.
+    """
+
+    threads = 1
+
+    def __init__(
+        self, circuit: Circuit, edges: Ints, strict: Bools, region: Region, known: Bounds | None = None
+    ) -> None:
         self.region, self.frame = region, Frame.of(region)
-        if any(len(conjunction.offset) > 1 for conjunction in goal):
-            scores = circuit.forward(region.centre)
-            goal = tuple(_hardest_last(conjunction, region.centre, scores) for conjunction in goal)
-        self.circuit, self.edges, self.strict = margin_circuit(circuit, goal)
-        view = relax(self.circuit, self.frame)
+        self.circuit, self.edges, self.strict = circuit, edges, strict
+        view = relax(circuit, self.frame)
         super().__init__(view, view.unbounded(*self.frame.box(region)), self.frame.balls(region), None)
-        if self.strict.any():
+        if known is not None:
+            self.bounds.low[view.inputs :], self.bounds.high[view.inputs :] = known
+        elif strict.any():
             # Moving into the frame rounds, which would hide that a margin is never below exactly 0.
-            self.bounds.low[view.margins] = interval_floor(self.circuit, region)
+            self.bounds.low[view.margins] = interval_floor(circuit, region)
+
+    @classmethod
+    def of(cls, circuit: Circuit, goal: Goal, region: Region) -> "Root":
+        return cls(*margin_circuit(circuit, hardest_last(goal, circuit, region)), region)
 
     @property
     def is_empty(self) -> bool:
@@ -66,7 +85,7 @@ class Root(Cell):
     def margin_bounds(self) -> Floats:
         """For each disjunct, the highest lower bound of its margins, or inf if one of them cannot be met."""
         floor = self.bounds.low[self.view.margins]
-        never = super().is_empty | _cannot_be_met(floor, self.strict)
+        never = super().is_empty | cannot_be_met(floor, self.strict)
         return np.maximum.reduceat(np.where(never, inf, floor), self.edges[:-1])
 
     def margins_of(self, disjuncts: Bools) -> Bools:
@@ -79,14 +98,24 @@ def intervals(cell: Cell, deadline: float) -> Tightened:
     return Tightened(cell.view.intervals(cell.bounds))
 
 
-def deeppoly(root: Root, deadline: float, steps: int = 0) -> Tightened:
+def deeppoly(root: Root, deadline: float, steps: int = 0, first: int = 0) -> Tightened:
     """Back-substitution from the unstable neurons, and from the margins of the disjuncts that are open."""
-    wanted = root.margins_of(root.margin_bounds() < inf)
-    return Tightened(back_substitute(root.view, root.bounds, root.balls, wanted, steps, deadline))
+    wanted, view = root.margins_of(root.margin_bounds() < inf), root.view
+    work = int(root.unstable[first:].sum()) * root.circuit.connections * (1 + steps)
+    threads = root.threads if work > tuning.SHARED_ROOT_WORK else 0
+    return Tightened(back_substitute(view, root.bounds, root.balls, wanted, steps, deadline, first, threads))
 
 
 def alpha_crown(root: Root, deadline: float) -> Tightened:
     return deeppoly(root, deadline, tuning.ALPHA_STEPS)
+
+
+def brief_alpha_crown(root: Root, deadline: float) -> Tightened:
+    return deeppoly(root, deadline, tuning.BRIEF_ALPHA_STEPS)
+
+
+def alpha_margins(root: Root, deadline: float) -> Tightened:
+    return deeppoly(root, deadline, tuning.ALPHA_STEPS, root.view.margins.start)
 
 
 def forward_pass(root: Root, deadline: float) -> Tightened:

@@ -80,11 +80,14 @@ def propagate(
     balls: Balls,
     ascent: Ascent,
     layers: Span,
+    part: Span,
     wanted: Bools,
     ends: Ints,
     sensitivity: Floats,
 ) -> None:
     """Bound the unstable and the wanted neurons of these layers by back-substitution, a layer at a time.
+
+    Only those in a `part` of the variables are bounded so, and the others by intervals.
 
     Either all lanes hold one box and divide its neurons, or each lane has a box of its own. The second is
     meant if `sensitivity` has a row per input; each bound then adds the sizes of its slopes to that. `ends`
@@ -96,8 +99,8 @@ def propagate(
     for layer in range(layers.start, layers.stop):
         narrow(program, batch.low, batch.high, batch.allowance, layer)
         first, last = program.layers[layer], program.layers[layer + 1]
-        ends[:] = 2 * first - 1
         _reset_multipliers(program, batch, first, last)
+        ends[:], last = 2 * max(first, part.start) - 1, min(last, part.stop)
         intervals_are_exact = layer == 0 or (layer == 1 and is_box(balls))
         while not intervals_are_exact and _next_ends(program, work, last, wanted, ends, one_box):
             blocks = work.order[: select(program, work.marks, work.order)]

@@ -65,8 +65,8 @@ def workspace(variables: int, facets: int = 0) -> Workspace:
     variables = max(variables, len(known.marks) if known else 0) | 1
     facets = max(3 * facets, len(known.exact.share) if known else 0) | 1
     _local.workspace = fresh = Workspace(
-        exact=_batch(variables, facets, np.float64),
-        fast=_batch(variables, facets, np.float32),
+        exact=make_batch(variables, facets, np.float64),
+        fast=make_batch(variables, facets, np.float32),
         multiplier_moments=Moments(*aligned(3, variables, np.float32)),
         share_moments=Moments(*aligned(3, facets, np.float32)),
         marks=np.zeros(variables, bool),
@@ -76,6 +76,6 @@ def workspace(variables: int, facets: int = 0) -> Workspace:
     return fresh
 
 
-def _batch(variables: int, facets: int, dtype: type[np.floating]) -> Batch:
+def make_batch(variables: int, facets: int, dtype: type[np.floating]) -> Batch:
     shapes = (8, variables), (1, facets), (1, BALL_KINDS), (3, 1)
     return Batch(*(array for count, rows in shapes for array in aligned(count, rows, dtype)))

@@ -42,10 +42,10 @@ def export_problem(
 
 def _bounded_query(path: Path, problem: Problem, region: Region, cost: Cost | None) -> BoundedQuery:
     _require_bounded(path, region, cost)
-    query = bound_query(problem.circuit, region, problem.goal)
+    query = bound_query(problem.circuit.written, region, problem.goal)
     if not query.disjuncts:
         # The bounds alone answer the query, but a model with no goal would show nothing.
-        query = bound_query(problem.circuit, region, problem.goal, prune=False)
+        query = bound_query(problem.circuit.written, region, problem.goal, prune=False)
     if not query.is_finite:
         raise InputError(f"{path}: the neurons' bounds overflow on this region, so there is no big-M model")
     return query

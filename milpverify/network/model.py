@@ -6,10 +6,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from milpverify.network.circuit import Circuit
+from milpverify import tuning
+from milpverify.errors import InputError
+from milpverify.network.circuit import MAX_WEIGHTS, Circuit, Layered
 from milpverify.network.execution import RoundedGraph
 from milpverify.network.graph import Graph
-from milpverify.network.lowering import lower
+from milpverify.network.lowering import lower, lower_structured
 
 Head: TypeAlias = Literal[
     "identity", "softmax", "log_softmax", "sigmoid", "sigmoid_pair", "sigmoid_shares", "tanh"
@@ -78,11 +80,25 @@ class Network:
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker rebuilds the circuit faster than it would receive it."""
-        return {name: value for name, value in vars(self).items() if name not in ("circuit", "ideal")}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("circuit", "layered", "ideal")
+        }
 
     @cached_property
     def circuit(self) -> Circuit:
+        if self.graph.convolved > MAX_WEIGHTS:
+            raise InputError(
+                f"{self.name}: this needs its convolutions written out, which takes more than "
+                f"{MAX_WEIGHTS:,} weights"
+            )
         return lower(self.graph, self.grouped)
+
+    @cached_property
+    def layered(self) -> Layered:
+        """The form that is faster to search."""
+        if self.graph.convolved <= tuning.WRITTEN_CONVOLUTIONS:
+            return self.circuit
+        return lower_structured(self.graph, lambda: self.circuit)
 
     @cached_property
     def ideal(self) -> "Network":

@@ -44,7 +44,7 @@ def _before_relu(circuit: Circuit) -> Circuit:
     kinds = Kinds(np.r_[circuit.kinds.codes[: size - circuit.outputs], np.full(circuit.outputs, Kind.LINEAR)])
     weights = circuit.weights[:size, : circuit.inputs + size]
     return Circuit(
-        circuit.inputs, weights, circuit.bias[:size], kinds, circuit.starts[:-1], circuit.rivals[:size]
+        circuit.inputs, circuit.bias[:size], kinds, circuit.starts[:-1], circuit.rivals[:size], weights
     )
 
 

@@ -3,6 +3,7 @@
 from itertools import groupby
 from typing import NamedTuple
 
+from milpverify.network.convolution import Convolution
 from milpverify.network.graph import Affine, Max, Node, Relu
 from milpverify.network.model import Network
 
@@ -33,4 +34,7 @@ def _relus(node: Node) -> int:
 
 
 def _weights(node: Node) -> int:
-    return int((node.operation.weights != 0).sum()) if isinstance(node.operation, Affine) else 0
+    if not isinstance(node.operation, Affine):
+        return 0
+    weights = node.operation.weights
+    return weights.nonzeros if isinstance(weights, Convolution) else int((weights != 0).sum())

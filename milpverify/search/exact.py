@@ -6,10 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from milpverify import tuning
 from milpverify.arrays import Floats
 from milpverify.bounding.methods import tighten
 from milpverify.bounding.relaxation import Bounds
 from milpverify.bounding.root import Root
+from milpverify.network.structured import StructuredCircuit
 from milpverify.problem import Effort
 from milpverify.reasons import Reason
 from milpverify.regions import Region
@@ -28,7 +30,7 @@ class Search:
     """Proves that no point of `region()` meets the goal. `doubt` says why a part was given up, if any was.
 
     A region that `follows` the incumbent's target shrinks as the search goes, and what was proved stays so.
-    One that `is_brief` will be given up long before the deadline, so its disjuncts share no bounds.
+    A search that will be given up at a moment, `until`, is too brief for its disjuncts to share bounds.
     """
 
     def __init__(
@@ -36,15 +38,20 @@ class Search:
         incumbent: Incumbent,
         region: Callable[[], Region],
         follows: bool = False,
-        is_brief: bool = False,
+        until: float = inf,
     ) -> None:
         self.incumbent, self.region, self.follows = incumbent, region, follows
         self.settings = incumbent.settings
-        self.root = Root(incumbent.problem.circuit, incumbent.problem.goal, region())
-        self.frontier = Frontier(self._first_cells())
+        # A small circuit's root is finished even after `until`, since it may yet prove all.
+        is_large = isinstance(incumbent.problem.circuit, StructuredCircuit)
+        deadline = min(self.settings.deadline, until if is_large else inf)
+        self.root, doubt = self._make_root(deadline)
+        self.frontier = Frontier(self._first_cells(deadline))
+        if doubt:
+            self.frontier.give_up(doubt)
         self.sharing = Sharing(self.root, incumbent)
         has_disjuncts = any(isinstance(cell, Start) for cell in self.frontier.items)
-        self._may_share = not is_brief and has_disjuncts and self.sharing.is_possible
+        self._may_share = until == inf and has_disjuncts and self.sharing.is_possible
 
     def run(self, stop: Callable[[], bool]) -> bool:
         """True once nothing is left to search."""
@@ -76,13 +83,24 @@ class Search:
         """How many of those have not been begun."""
         return sum(not isinstance(cell, TreeNode) for cell in self.frontier.items)
 
-    def _first_cells(self) -> list[OpenCell]:
+    def _make_root(self, deadline: float) -> tuple[Root, Undecided | None]:
+        incumbent, circuit, target = self.incumbent, self.incumbent.problem.circuit, self.incumbent.target
+        if not isinstance(circuit, StructuredCircuit):
+            return Root.of(circuit.written, incumbent.problem.goal, self.region()), None
+        from milpverify.search.structured import StructuredRoot
+
+        return StructuredRoot(circuit, incumbent, self.region()).solve(
+            deadline, lambda: self.follows and incumbent.target < tuning.RESTART_SHARE * target
+        )
+
+    def _first_cells(self, deadline: float) -> list[OpenCell]:
         """Bound the root. What is left is one box to halve, or each open disjunct, the likeliest last."""
         root, settings = self.root, self.settings
         may_split = settings.splitting and not settings.only_bounds
         will_halve = may_split and has_few_inputs(root.region)
+        root.threads = settings.threads
         if not root.is_empty:
-            tighten(root, root_methods(root, self.incumbent, will_halve), settings.deadline)
+            tighten(root, root_methods(root, self.incumbent, will_halve), deadline)
         self.incumbent.count(Effort(unstable=int(root.unstable.sum())))
         margins, (low, high) = root.margin_bounds(), root.bounds
         if will_halve and not root.is_empty:

@@ -69,7 +69,7 @@ def _bound(problem: Problem, region: Region, settings: Settings) -> BoundedQuery
     if not problem.goal or is_empty(region):
         return None
     method = "interval" if settings.bounds == "interval" else "deeppoly"
-    return bound_query(problem.circuit, region, problem.goal, method, settings.deadline)
+    return bound_query(problem.circuit.written, region, problem.goal, method, settings.deadline)
 
 
 def _dismissed(problem: Problem, region: Region, settings: Settings) -> bool:

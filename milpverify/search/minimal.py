@@ -9,6 +9,7 @@ import numpy as np
 from milpverify import clock, tuning
 from milpverify.attacks.heuristic import looks_robust
 from milpverify.bounding.root import out_of_reach
+from milpverify.network.structured import StructuredCircuit
 from milpverify.problem import Outcome, Problem, Settings
 from milpverify.reasons import Reason
 from milpverify.regions import Cost
@@ -72,6 +73,9 @@ class Minimisation:
             if incumbent.witness is None:
                 return True
         paid = changes or 0
+        if incumbent.witness is not None and isinstance(self.problem.circuit, StructuredCircuit):
+            # There the root of the full ball can take all of the time, so smaller balls go first.
+            self._raise_lower(changes, self.settings.deadline, tuning.NEAR_SHARE)
         while self.settings.remaining > 0:
             if incumbent.upper <= paid:
                 return True
@@ -125,12 +129,11 @@ class Minimisation:
             self._raise_lower(changes, deadline)
         return run_until(deadline)
 
-    def _proves(
-        self, changes: int | None, cost: Callable[[], float], until: float, is_brief: bool = False
-    ) -> bool:
+    def _proves(self, changes: int | None, cost: Callable[[], float], until: float = inf) -> bool:
         """Whether it is shown by then that nothing up to a cost violates. The cost may fall meanwhile."""
         incumbent, region = self.incumbent, self.problem.region
-        search = Search(incumbent, lambda: self.cost.ball(region, cost(), changes), is_brief=is_brief)
+        search = Search(incumbent, lambda: self.cost.ball(region, cost(), changes), until=until)
+        until = min(until, self.settings.deadline)
         done = search.run(lambda: incumbent.upper <= cost() or bool(search.doubt) or clock.now() >= until)
         return done and not search.doubt and incumbent.upper > cost()
 
@@ -150,7 +153,7 @@ class Minimisation:
             if attempt is None or proved > enough * self._ceiling(changes):
                 return
             # Every count from this one up is covered by the ball that leaves the count free.
-            if self._proves(None, attempt.radius, attempt.until, is_brief=True):
+            if self._proves(None, attempt.radius, attempt.until):
                 self.lower_seconds = clock.now() - now
                 incumbent.raise_lower(min(paid + attempt.radius(), incumbent.target))
             else:
@@ -163,7 +166,7 @@ class Minimisation:
             return True
 
         def search(radius: float) -> Outcome:
-            proved = self._proves(changes, lambda: (changes or 0) + radius, self.settings.deadline)
+            proved = self._proves(changes, lambda: (changes or 0) + radius)
             if proved and changes is None:
                 incumbent.raise_lower(radius)
             return Outcome(proved, reason=Reason.UNBOUNDED)

@@ -11,7 +11,9 @@ from milpverify import clock, tuning
 from milpverify.arrays import Floats
 from milpverify.attacks.polish import polish
 from milpverify.bounding.propagate import neuron_bounds
-from milpverify.network.circuit import Circuit
+from milpverify.bounding.relaxation import Bounds
+from milpverify.network.circuit import Layered
+from milpverify.network.structured import StructuredCircuit
 from milpverify.problem import Outcome, Problem, Settings
 from milpverify.properties import Case, Conjunction
 from milpverify.reasons import Reason
@@ -36,14 +38,24 @@ class OutputRange(NamedTuple):
         return self.reason is None
 
 
+def relaxed_bounds(circuit: Layered, case: Case, method: str, deadline: float) -> Bounds:
+    """Bounds on every neuron over a case's box, the outputs last."""
+    region = Region.box(case.low, case.high)
+    if not isinstance(circuit, StructuredCircuit):
+        return neuron_bounds(circuit.written, region, method, deadline)
+    from milpverify.bounding.structured.ranges import structured_bounds
+
+    return structured_bounds(circuit, region, method, deadline)
+
+
 class _End:
-    """The minimum of direction @ outputs, with  min(bounds) <= minimum <= reached.
+    """The minimum of sign * output, with  min(bounds) <= minimum <= reached.
 
     There is a bound for each case. `ends` holds the two ends of the function's range in each, to begin with.
     """
 
-    def __init__(self, circuit: Circuit, cases: list[Case], direction: Floats, ends: Floats) -> None:
-        self.circuit, self.cases, self.direction = circuit, cases, direction
+    def __init__(self, circuit: Layered, cases: list[Case], output: int, sign: int, ends: Floats) -> None:
+        self.circuit, self.cases, self.output, self.sign = circuit, cases, output, sign
         self.bounds: list[float] = ends.min(axis=0).tolist()
         self.beyond = float(2 * abs(ends).max() + 1)  # Every value is below this, so it finds a first one.
         self.reached = inf
@@ -81,22 +93,22 @@ class _End:
 
     def _ask(self, index: int, level: float, settings: Settings, deadline: float) -> Outcome:
         """Search one case for a value below the level, and tighten `reached` or its bound by the answer."""
-        case = self.cases[index]
-        below = Conjunction(self.direction[None], np.array([-level]), np.ones(1, bool))
+        case, direction = self.cases[index], self.sign * np.eye(1, self.circuit.outputs, self.output)
+        below = Conjunction(direction, np.array([-level]), np.ones(1, bool))
         goal = tuple(Conjunction.all_of(conditions, below) for conditions in case.goal)
         problem = Problem.unreplayed(self.circuit, Region.box(case.low, case.high), goal, epsilon=2.0**-40)
         outcome = decide(problem, replace(settings, deadline=deadline))
         if outcome.witness is not None:
             for x in (outcome.witness, polish(problem, None, outcome.witness, goal[0], settings.deadline)):
                 if x is not None:
-                    self.reached = min(self.reached, float(self.circuit.forward(x) @ self.direction))
+                    self.reached = min(self.reached, self.sign * float(self.circuit.forward(x)[self.output]))
         elif outcome.proved:
             self.bounds[index] = level if self.reached < inf else inf
         return outcome
 
 
 def output_ranges(
-    circuit: Circuit, cases: Iterable[Case], settings: Settings, known: tuple[Floats, Floats] | None = None
+    circuit: Layered, cases: Iterable[Case], settings: Settings, known: tuple[Floats, Floats] | None = None
 ) -> list[OutputRange]:
     """The ranges over the union of the cases, whose goals hold only conditions on the inputs.
 
@@ -106,15 +118,15 @@ def output_ranges(
     cases, outputs = list(cases), circuit.outputs
     boxes = np.reshape(known or (), (2, -1, outputs))
     if boxes.shape[1] != len(cases) or not np.isfinite(boxes).all():
-        found = [neuron_bounds(circuit, Region.box(c.low, c.high), "crown", settings.deadline) for c in cases]
+        found = [relaxed_bounds(circuit, case, "crown", settings.deadline) for case in cases]
         boxes = np.stack([(each.low[-outputs:], each.high[-outputs:]) for each in found], axis=1)
     shares = np.random.default_rng(0).random((SAMPLES, circuit.inputs))
     sampled = [circuit.forward(case.low + shares * (case.high - case.low)) for case in cases]
     sizes = np.abs(sampled).max(axis=(0, 1)).tolist()
     # The key (k, 1) is the minimum of output k, and (k, -1) is that of its negative.
     ends = {
-        (k, sign): _End(circuit, cases, sign * row, sign * boxes[..., k])
-        for k, row in enumerate(np.eye(outputs))
+        (k, sign): _End(circuit, cases, k, sign, sign * boxes[..., k])
+        for k in range(outputs)
         for sign in (1, -1)
     }
     outcomes = dict.fromkeys(ends, Outcome(reason=Reason.TIMED_OUT))

@@ -10,7 +10,16 @@ from milpverify.bounding.conditioning import beta_crown, conditioning
 from milpverify.bounding.cutting import add_facets
 from milpverify.bounding.forward import is_deep
 from milpverify.bounding.methods import Method
-from milpverify.bounding.root import Root, alpha_crown, deeppoly, energy_cut, forward_pass, intervals
+from milpverify.bounding.root import (
+    Root,
+    alpha_crown,
+    alpha_margins,
+    brief_alpha_crown,
+    deeppoly,
+    energy_cut,
+    forward_pass,
+    intervals,
+)
 from milpverify.problem import Effort, Settings
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.leaves import integer_program, linear_program
@@ -19,9 +28,20 @@ if TYPE_CHECKING:
     from milpverify.bounding.semidefinite.rounds import Semidefinite
 
 
+REMAINDER_METHODS = (alpha_margins, brief_alpha_crown, alpha_margins, alpha_crown)
+
+
 def root_methods(root: Root, incumbent: Incumbent, will_halve: bool) -> Iterator[Method[Root]]:
     """Ever dearer methods up to `settings.bounds`, with an attack as soon as it is cheap beside the next."""
     dearest, exact = incumbent.settings.bounds, not incumbent.settings.only_bounds
+    if root.circuit.error is not None:  # It remains of a structured circuit, which DeepPoly has bounded.
+        yield intervals
+        for method in REMAINDER_METHODS if dearest == "crown" and not will_halve else ():
+            if exact:
+                incumbent.attack()
+            if not incumbent.settled:
+                yield method
+        return
     # Intervals are exact for each max, and cost little beside back-substitution through them.
     if dearest == "interval" or (root.circuit.rivals >= 0).any():
         yield intervals

@@ -29,7 +29,7 @@ def run_batch(network: Network, points: Floats, tensor: str) -> Any:
 def run(network: Network, x: Floats) -> Floats:
     """The model's outputs at one point, as onnxruntime computes them. An ideal network has only float64."""
     if not network.onnx:
-        return network.circuit.forward(np.ravel(x))
+        return network.layered.forward(np.ravel(x))
     points = np.reshape(x, (1, network.inputs)).repeat(network.batch, axis=0)
     return np.asarray(run_batch(network, points, network.output_name)[0], np.float64)
 
@@ -42,7 +42,7 @@ def make_problem(network: Network, region: Region, stated_goal: Goal) -> Problem
         point = rounded(candidate)
         return None if point is None else referee(point)
 
-    return Problem(network.circuit, region, referee.goal, accept, network.epsilon)
+    return Problem(network.layered, region, referee.goal, accept, network.epsilon)
 
 
 def violates(network: Network, stated_goal: Goal, x: Floats) -> Floats | None:
@@ -63,5 +63,5 @@ class _Referee:
             return None
         if not (np.isfinite(outputs := run(self.network, x)).all() and self.stated.met(x, outputs)):
             return None
-        scores = self.network.circuit.forward(x)
+        scores = self.network.layered.forward(x)
         return x if np.isfinite(scores).all() and self.lowered.met(x, scores) else None

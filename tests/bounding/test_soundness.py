@@ -180,7 +180,10 @@ def test_a_facet_of_a_pooled_relu_holds_and_is_near_its_concave_envelope(window,
 
 
 def bounded_root(circuit, region, goal):
-    root, incumbent = Root(circuit, goal, region), Incumbent(problem_of(circuit, region, goal), None, QUIET)
+    root, incumbent = (
+        Root.of(circuit, goal, region),
+        Incumbent(problem_of(circuit, region, goal), None, QUIET),
+    )
     tighten(root, root_methods(root, incumbent, will_halve=False), inf)
     return root, incumbent
 
@@ -261,7 +264,7 @@ def test_facets_from_vertices_lie_above_every_relu_whatever_the_slopes(kind, nor
 @norms
 def test_a_method_at_the_root_only_tightens_and_keeps_every_point(method, norm):
     circuit, region, points = case("residual", norm, 0)
-    root = Root(circuit, lowest_share(circuit, points, 0.1), region)
+    root = Root.of(circuit, lowest_share(circuit, points, 0.1), region)
     tighten(root, [intervals], inf)
     (low, high), z = method(root, inf).bounds, by_id(root, points)
     assert (root.bounds.low <= low).all() and (high <= root.bounds.high).all()
@@ -279,7 +282,7 @@ def test_a_method_on_a_branch_gives_evidence_only_if_it_is_empty(method, norm):
 
     # This margin cannot be met, but intervals do not show it.
     proved = root.margin_bounds()[0]
-    root = Root(circuit, (replace(goal[0], offset=goal[0].offset - 1.5 * proved),), region)
+    root = Root.of(circuit, (replace(goal[0], offset=goal[0].offset - 1.5 * proved),), region)
     tighten(root, [intervals], inf)
     hidden = np.arange(root.view.size) < root.view.margins.start
     tight, _ = bounded_root(circuit, region, goal)

@@ -343,3 +343,20 @@ def test_reference_networks_load(shared):
         *shared.glob("deep/*h20_depth500.onnx"),
     ]
     assert all(load_network(path).outputs > 1 for path in paths)
+
+
+def test_a_tensor_within_the_model_can_be_the_output():
+    build = Builder()
+    scores = build.dense(build("Relu", build.input(1, 2)), [[1.0, -2.0]], [0.5])
+    model = build.model(build("Sign", scores))
+    refused(model, "Sign")
+    network = load_network(model, output=scores)
+    assert network.circuit.forward(np.array([3.0, 1.0])) == [1.5]
+
+
+def test_a_large_matrix_that_is_mostly_zero_stays_small():
+    weights, build = np.zeros((400, 500)), Builder()
+    weights[[3, 399], [7, 0]] = 2, -1
+    network = load_network(build.model(build.dense(build.input(1, 500), weights)))
+    stored = network.graph[1].operation.weights
+    assert stored.size == 2 and (stored.toarray() == weights).all()

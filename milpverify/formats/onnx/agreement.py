@@ -1,5 +1,7 @@
 """The check on loading: the circuit and onnxruntime must compute the same function."""
 
+from functools import cache
+
 import numpy as np
 
 from milpverify.arrays import Floats
@@ -28,13 +30,20 @@ def check_agreement(network: Network, label: str = "") -> None:
     probes = nearest(probes, network.dtype)
     epsilon = max(network.epsilon, FINEST_EPSILON)
     with np.errstate(all="ignore"):
-        scores = network.circuit.forward(probes)
+        scores = network.layered.forward(probes)
         ours = apply_head(network, scores)
-        allowed = NOISE_FACTOR * _noise(network.graph, probes, epsilon, random)
-        allowed += epsilon ** (2 / 3) * np.abs(scores).max(axis=1)
-        allowed += NOISE_FACTOR * float(np.finfo(network.dtype).smallest_subnormal)
-        if network.head != "identity":  # No head moves an output by more than twice what moves its scores.
-            allowed = 2 * allowed + NOISE_FACTOR * epsilon
+        floor = epsilon ** (2 / 3) * np.abs(scores).max(axis=1)
+        floor += NOISE_FACTOR * float(np.finfo(network.dtype).smallest_subnormal)
+
+        @cache
+        def allowed(with_noise: bool) -> Floats:
+            """The noise takes many passes, so it is worked out only for a difference that needs it."""
+            total: Floats = floor + (
+                NOISE_FACTOR * _noise(network.graph, probes, epsilon, random) if with_noise else 0
+            )
+            # No head moves an output by more than twice what moves its scores.
+            return total if network.head == "identity" else 2 * total + NOISE_FACTOR * epsilon
+
         compared = 0
         for first in range(0, len(probes), network.batch):
             # Different items in one batch show whether the model really keeps them apart.
@@ -45,12 +54,14 @@ def check_agreement(network: Network, label: str = "") -> None:
             finite = np.isfinite(theirs).all(axis=1)
             compared += finite.sum()
             errors = np.abs(theirs - ours[items]).max(axis=1)
-            if (wrong := finite & ~(errors <= allowed[items])).any():
+            wrong = finite & ~(errors <= allowed(False)[items])
+            if wrong.any() and (wrong := wrong & ~(errors <= allowed(True)[items])).any():
                 raise Refusal(f"our reading of it and onnxruntime's differ by {errors[wrong].max():.3g}")
             if label:
                 predicted = _run(network, probes[items], label)[:, 0]
                 for item, name in zip(items[finite], predicted[finite], strict=True):
-                    if ours[item, class_index(network, name)] < ours[item].max() - 2 * allowed[item]:
+                    lead = ours[item].max() - ours[item, class_index(network, name)]
+                    if lead > 2 * allowed(False)[item] and lead > 2 * allowed(True)[item]:
                         raise Refusal("the label that it predicts is not that of its highest score")
     if not compared:
         raise Refusal("its outputs in onnxruntime are NaN or infinite")

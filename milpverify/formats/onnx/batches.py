@@ -15,7 +15,7 @@ def first_item(graph: Graph, inputs: Bools, outputs: Bools) -> Graph | None:
     for index, node in reversed(nodes.items()):
         reads = np.zeros(sum(graph[source].size for source in node.sources), bool)
         if isinstance(node.operation, Affine):
-            reads[sparse.csr_array(node.operation.weights)[needed[index]].indices] = True
+            reads[sparse.csr_array(node.operation.written)[needed[index]].indices] = True
         elif isinstance(node.operation, Max):
             windows = node.operation.windows[needed[index]]
             reads[windows[windows >= 0]] = True
@@ -35,7 +35,7 @@ def first_item(graph: Graph, inputs: Bools, outputs: Bools) -> Graph | None:
         sources = [renamed[source] for source in node.sources if source in renamed]
         columns = np.concatenate([needed[source] for source in node.sources])
         if isinstance(node.operation, Affine):
-            weights, bias = node.operation.weights[rows], node.operation.bias[rows]
+            weights, bias = node.operation.written[rows], node.operation.bias[rows]
             weights = weights[:, columns] if sources else np.zeros((len(bias), item[0].size))
             item.affine(sources or [0], weights, bias, node.name, node.kind)
         elif isinstance(node.operation, Max):

@@ -29,7 +29,7 @@ def read_model(source: Path | bytes | pb.ModelProto) -> pb.ModelProto:
         raise Refusal(f"cannot be read: {error.strerror}") from None
     if not model.graph.output or not model.opset_import:
         raise Refusal("not an ONNX model, or a truncated one")
-    room = MAX_BYTES - model.ByteSize()
+    room = MAX_BYTES - len(data)
     for tensor in filter(uses_external_data, _tensors(model)):
         if not isinstance(source, Path):
             raise Refusal("its weights are in another file: pass the model's path")

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from math import prod
 
+from milpverify.network.circuit import MAX_WEIGHTS
+
 MAX_BYTES = 2**29
 """The model after decompression, with its external weights."""
 
@@ -12,8 +14,8 @@ MAX_TENSOR = 2**22
 MAX_VALUES = 2**26
 """Values in all computed tensors together."""
 
-MAX_WEIGHTS = 2**26
-"""Connections between values, with convolutions written out."""
+MAX_CONVOLVED = 2**33
+"""Multiply-adds in all convolutions. Other operators may have MAX_WEIGHTS connections between values."""
 
 MAX_NODES = 100_000
 """Operators, with loops and functions written out."""

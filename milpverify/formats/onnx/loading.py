@@ -93,7 +93,8 @@ class _Loader:
             # is too dear, one item is traced, and the check against onnxruntime has to show it.
             with suppress(Refusal):
                 tape, scores = self._trace(batch)
-                if tape.connections * batch > WHOLE_BATCH_CONNECTIONS or len(scores.tensors) > 1:
+                connections = tape.connections + tape.convolved
+                if connections * batch > WHOLE_BATCH_CONNECTIONS or len(scores.tensors) > 1:
                     return self._checked(tape, tape.graph, scores, batch)
         tape, scores = self._trace(1, batch)
         shape = scores.joined.shape

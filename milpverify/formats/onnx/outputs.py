@@ -58,9 +58,14 @@ class ChosenOutputs(NamedTuple):
 
 
 def to_trace(model: pb.ModelProto, choice: Choice) -> list[str]:
-    """The outputs to read. Beside one that the user named, the other float ones may be of any kind."""
+    """The outputs to read. Beside one that the user named, the other float ones may be of any kind.
+
+    A tensor within the model may be named too, and then nothing after it is read.
+    """
     names = [output.name for output in model.graph.output]
     if choice.name is not None and choice.name not in names:
+        if choice.name and any(choice.name in node.output for node in model.graph.node):
+            return [choice.name]
         raise Refusal(f"it has no output {choice.name!r}: its outputs are {', '.join(map(repr, names))}")
     return [x.name for x in model.graph.output if choice.name in (None, x.name) or not _is_float(x)]
 

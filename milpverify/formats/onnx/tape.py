@@ -1,7 +1,7 @@
 """Symbolic tensors, and the tape that turns operations on them into nodes of the graph."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,13 +9,24 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from milpverify.arrays import Floats, Ints, Sparse
-from milpverify.formats.onnx.limits import MAX_NODES, Refusal, check, check_shape, check_weights
+from milpverify.formats.onnx.limits import (
+    MAX_CONVOLVED,
+    MAX_NODES,
+    Refusal,
+    check,
+    check_shape,
+    check_weights,
+)
+from milpverify.network.convolution import Convolution, filter_factors
 from milpverify.network.graph import Graph
 
 Array: TypeAlias = NDArray[Any]
 
 # Exporters write the largest float32 where they mean infinity.
 UNBOUNDED = float(np.finfo(np.float32).max)
+
+# A matrix of more entries than this is stored as a sparse one if under this share of them are not zero.
+LARGE_MATRIX, SPARSE_SHARE = 100_000, 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +122,14 @@ def finite(values: Array) -> Array:
     return values
 
 
+def _compact(weights: Array) -> Floats | Sparse:
+    """The transpose in float64."""
+    if weights.size <= LARGE_MATRIX or np.count_nonzero(used := weights != 0) > SPARSE_SHARE * weights.size:
+        return np.ascontiguousarray(weights.T, np.float64)
+    places = np.divmod(np.flatnonzero(used), weights.shape[1])
+    return sparse.csr_array((weights[places].astype(np.float64), places[::-1]), weights.shape[::-1])
+
+
 class Tape:
     """Adds nodes to a graph under the name and kind in `label`.
 
@@ -125,7 +144,7 @@ class Tape:
         self.label = "", ""
         self.precision = np.finfo(np.float64)
         self._starts = np.zeros(MAX_NODES + 2, int)  # The id of each node's first value.
-        self.connections = 0
+        self.connections = self.convolved = 0
         self.input = self._register(0)
 
     def computes_in(self, dtype: Any) -> None:
@@ -164,10 +183,44 @@ class Tape:
             raise Refusal(f"it multiplies shapes {x.shape} and {weights.shape}")
         shape = common_shape(np.broadcast_to(0, (*x.shape[:-1], outputs)), bias)
         check_weights(x.size, outputs)
-        matrix = np.ascontiguousarray(weights.T, np.float64)
+        matrix = _compact(weights)
         if x.size > inputs:
             matrix = sparse.kron(sparse.eye_array(x.size // inputs), sparse.csr_array(matrix), "csr")
         return self.affine(matrix, x, np.broadcast_to(bias, shape).ravel()).reshape(*shape)
+
+    def convolve(self, x: Variable, taps: Ints, filters: Array) -> Variable:
+        """From x as [items, groups, channels, places] to [items, groups, filters, positions].
+
+        `taps` and `filters` are as in a `Convolution` of one item.
+        """
+        items, groups, channels, places = x.shape
+        shape = check_shape([items, groups, filters.shape[-1], len(taps)])
+        check_weights(items, taps.size)
+        firsts = np.arange(0, items * places, places, dtype=np.int32)[:, None, None]
+        taps = np.where(taps < 0, -1, taps + firsts).reshape(-1, taps.shape[-1])
+        rows = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+        reads, writes = (
+            np.moveaxis(part, 3, 1).reshape(-1, *part.shape[1:3]) for part in (x.positions, rows)
+        )
+        convolution = Convolution(
+            finite(filters).astype(np.float64), taps, reads, writes, (rows.size, x.size)
+        )
+        x = x.reshape(-1)
+        if self.notes_rounding:
+            check_weights(convolution.size)
+            return self.affine(convolution.written_out(), x).reshape(*shape)
+        self.convolved += convolution.size
+        check(self.convolved, MAX_CONVOLVED, "multiply-adds in convolutions")
+        if (factors := filter_factors(finite(x.scale)[reads], x.scale[reads] != 0)) is None:
+            x, factors = self._register(self.node(x)), np.ones((groups, channels))
+        offset = convolution @ finite(x.shift) if x.shift.any() else np.zeros(rows.size)
+        sources, selection = self._selection(x)
+        columns = np.full(x.size, -1)
+        columns[x.scale != 0] = selection.indices
+        convolution = replace(convolution, filters=finite(convolution.filters * factors[:, None, :, None]))
+        convolution = convolution.reading(columns, selection.shape[1])
+        node = self.graph.affine(sources, convolution, finite(offset), *self.label)
+        return self._register(node).reshape(*shape)
 
     def weighted(self, x: Variable, windows: Ints, weights: Array | float = 1.0) -> Variable:
         """The sum of weights * x.flat[windows] over the last axis. An index of -1 adds nothing."""

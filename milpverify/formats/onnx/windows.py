@@ -90,12 +90,11 @@ def _per_channel(x: Variable, taps: Ints) -> Ints:
 
 def _convolve(call: Call, x: Variable, taps: Ints, weights: Array) -> Variable:
     """`weights` is [groups, filters in a group, channels in a group, taps]."""
-    groups, filters, channels, count = weights.shape
+    groups, _, channels, count = weights.shape
     if x.shape[1] != groups * channels:
         raise Refusal(f"its weights are for {groups * channels} channels and its input has {x.shape[1]}")
-    windows = _per_channel(x, taps).reshape(x.shape[0], groups, 1, channels, -1, count).swapaxes(3, 4)
-    windows = windows.reshape(*windows.shape[:4], -1)
-    y = call.tape.weighted(x, windows, weights.reshape(groups, filters, 1, -1))
+    grouped = x.reshape(x.shape[0], groups, channels, -1)
+    y = call.tape.convolve(grouped, taps.reshape(-1, count), weights.transpose(0, 3, 2, 1))
     y = y.reshape(x.shape[0], -1, *taps.shape[:-1])
     return y.scaled(1.0, finite(call.weights(2, 0.0)).reshape(-1, *[1] * (x.ndim - 2)))
 
