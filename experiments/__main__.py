@@ -23,6 +23,7 @@ COMMANDS = {
     "witnesses": "whether witnesses keep their class in onnxruntime, PyTorch and float64",
     "tune": "better values for milpverify/tuning.py",
     "commands": "the time and memory of every command, on small and large inputs",
+    "convolutions": "time and memory against image side and channels, and attacks on large models",
     "page": "write README.md anew from the tables beside it",
     "trace": "turn images into the contours of a data folder",
     "train": "train the classifiers of a data folder (needs PyTorch)",

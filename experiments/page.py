@@ -65,6 +65,8 @@ def write(folder: Path) -> None:
         "attacks": ("Linear and quadratic attacks on deep networks", papers.attacks),
         "scaling": ("Scaling", _scaling),
         "crosscheck": ("Incomplete methods beside the exact minimum", _crosscheck),
+        "convolutions": ("Convolutional networks by size", _convolutions),
+        "convolutions_attacks": ("Attacks on large convolutional networks", _large_attacks),
         "witnesses": ("Witnesses in other runtimes", _witnesses),
     }
     parts = [INTRODUCTION]
@@ -113,6 +115,21 @@ def _commands(table: pd.DataFrame) -> str:
     return f"""\
 A command is timed as a whole process, with its kernels cached, on all cores unless it says otherwise. The
 Python function is timed in a process that has already called others. Memory is the largest process's peak.
+
+{markdown(table.to_dict("records"))}"""
+
+
+def _convolutions(table: pd.DataFrame) -> str:
+    return f"""\
+`certify --method deeppoly` on one core, on a random residual network and a random image. A pass is one run of
+the model in onnxruntime. The last column is the time of the bounds, in passes for each unstable ReLU.
+
+{markdown(table.to_dict("records"))}"""
+
+
+def _large_attacks(table: pd.DataFrame) -> str:
+    return f"""\
+`attack --minimize linf` on each model's first sample, on all cores. `pgd` had half of the time.
 
 {markdown(table.to_dict("records"))}"""
 

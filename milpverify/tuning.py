@@ -32,6 +32,9 @@ HALVED_INPUTS = 8
 BOX_PATIENCE = 12
 """A box with few unstable ReLUs is halved this many times, and then its neurons are split instead."""
 
+FILLED_TILE_WORK = 3e7
+"""Boxes are halved until they fill a tile, if the root's unstable ReLUs times its weights exceed this."""
+
 CROWDED_BOX_SHARE = 1 / 16
 """Halving a box with many unstable ReLUs counts as this share of one of those halvings."""
 
@@ -69,8 +72,24 @@ STRUCTURED_CHUNKS, CHUNK_BATCHES = 16, 32
 REMAINDER_WEIGHTS = 25_000_000
 """The most weights that are written out for a search, which takes about 100 bytes for each."""
 
-BRIEF_ALPHA_STEPS = 4
-"""The steps of a first ascent on all of a remainder's unstable ReLUs, which mostly gains enough."""
+BRIEF_ALPHA_STEPS, SLOPES_GAIN = 4, 0.05
+"""All of a remainder's unstable ReLUs get an ascent of so many steps, if a full one narrows a sample of them
+by this share."""
+
+FORWARD_INPUTS, GENERATOR_BYTES = 0.08, 3e8
+"""The forward pass is used with fewer free inputs than this share of the neurons. It is given up once its
+generators take more memory than this."""
+
+SUBSTITUTED_NEURONS = 3_000_000
+"""Back-substitution takes up to 256 bytes a neuron in each thread. Past this many, intervals have to do."""
+
+HOPELESS_SHARE = 1e-6
+"""A lower bound under this share of the best attack is not raised further. The time goes to attacks."""
+
+FIRST_FALL, SCALE_RATIO, LEAST_SCALE = 8.0, 1.7, 1e-12
+"""The first ball for DeepPoly is so many times smaller than the best attack, and each failure squares that.
+The bisection ends once a ball that failed is within the second factor of one that was proved, or of the
+third value times the best attack."""
 
 # Boxes of few inputs
 
@@ -381,6 +400,9 @@ CHEAP_WORK = 80_000
 HEAVY_WORK, STEEPNESS_WORK, POLISHED_WORK = 3e6, 5e9, 2e8
 """Multiply-adds. Past the first in a pass, even the smallest batches shrink. The second may go to the
 slopes of the goal's rows. Past the third in a pass, no candidate is polished."""
+
+HEAVY_ATTACK_SHARE = 0.5
+"""In a heavy circuit, one attack of an exact search takes at most this share of the time that is left."""
 
 LENGTHENINGS = (0.0, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 1.0)
 """The shares by which a step in a heavy circuit is lengthened, until it is a witness."""

@@ -225,3 +225,13 @@ def test_image_classifiers_are_trained_where_reach_finds_them(tmp_path):
     assert [subject.name for subject in trained] == ["mnist_convsmall", "mnist_dense2x100"]
     for subject in trained:
         assert [subject.network.circuit.forward(x).argmax() for x in subject.points] == list(classes[:8])
+
+
+@linux
+def test_convolutional_networks_are_measured_by_size_and_attacked(tmp_path, request):
+    example = [request.config.rootpath / "examples" / name for name in ("digits.onnx", "digits.csv")]
+    assert run("convolutions", "--factors", "1", "--attack", *example, "--out", tmp_path) == 0
+    [size], [attack] = (pd.read_csv(path).to_dict("records") for path in sorted(tmp_path.glob("*.csv")))
+    assert size["unstable"] > 0 and size["bound s"] > 0
+    assert attack["status"] == "optimal" and not attack["upper"] > attack["pgd upper"]
+    assert "passes per unstable" in (tmp_path / "README.md").read_text()

@@ -12,6 +12,7 @@ from milpverify.arrays import Bools, Floats, Ints
 from milpverify.bounding.energy import energy_cuts
 from milpverify.bounding.forward import forward_bounds
 from milpverify.bounding.frame import Frame
+from milpverify.bounding.lanes import LANES
 from milpverify.bounding.methods import Cell, Tightened
 from milpverify.bounding.propagate import back_substitute, interval_floor
 from milpverify.bounding.relaxation import Bounds, relax
@@ -82,6 +83,11 @@ class Root(Cell):
         """Whether all unstable neurons are in the first layer, where no method can tighten them."""
         return not self.unstable[self.view.program.layers[2] :].any()
 
+    @property
+    def last_unstable(self) -> Ints:
+        """As many as one batch can bound at both ends."""
+        return np.flatnonzero(self.unstable)[-LANES // 2 :]
+
     def margin_bounds(self) -> Floats:
         """For each disjunct, the highest lower bound of its margins, or inf if one of them cannot be met."""
         floor = self.bounds.low[self.view.margins]
@@ -115,7 +121,9 @@ def brief_alpha_crown(root: Root, deadline: float) -> Tightened:
 
 
 def alpha_margins(root: Root, deadline: float) -> Tightened:
-    return deeppoly(root, deadline, tuning.ALPHA_STEPS, root.view.margins.start)
+    """Optimise the slopes for the margins, and for the last few unstable neurons as a sample of all."""
+    first = root.last_unstable.min(initial=root.view.margins.start)
+    return deeppoly(root, deadline, tuning.ALPHA_STEPS, int(first))
 
 
 def forward_pass(root: Root, deadline: float) -> Tightened:

@@ -64,10 +64,6 @@ class Convolution:
         back[self.taps[positions, taps], taps] = positions
         return Convolution(self.filters.swapaxes(2, 3), back, self.writes, self.reads, self.shape[::-1])
 
-    def astype(self, dtype: DTypeLike, copy: bool = False) -> "Convolution":
-        is_same = self.filters.dtype == dtype and not copy
-        return self if is_same else replace(self, filters=self.filters.astype(dtype))
-
     def __abs__(self) -> "Convolution":
         """At least the size of each entry, and more only where padding repeats a value within one window."""
         return replace(self, filters=abs(self.filters))

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
+from scipy import sparse
 
 from milpverify.arrays import Floats, Ints
 from milpverify.network.circuit import Circuit, Layer, Layered
@@ -19,6 +20,23 @@ class Block(NamedTuple):
     rows: slice
     columns: slice
     matrix: Matrix
+
+
+def _entries(matrix: Matrix) -> Floats:
+    if isinstance(matrix, Convolution):
+        return matrix.filters
+    return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.data)
+
+
+def _changed(matrix: Matrix, change: Callable[[Floats], Floats]) -> Matrix:
+    entries = change(old := _entries(matrix))
+    if entries is old:
+        return matrix
+    if isinstance(matrix, Convolution):
+        return replace(matrix, filters=entries)
+    if isinstance(matrix, np.ndarray):
+        return entries
+    return sparse.csr_array((entries, matrix.indices, matrix.indptr), matrix.shape)
 
 
 def _longest_row(matrix: Matrix) -> int:
@@ -44,6 +62,10 @@ class BlockSum:
         """A bound on the number of terms in one sum of a product."""
         return sum(_longest_row(block.matrix) + 1 for block in self.blocks)
 
+    @property
+    def largest_entry(self) -> float:
+        return float(np.max([abs(_entries(block.matrix)).max(initial=0) for block in self.blocks], initial=0))
+
     @cached_property
     def columns_read(self) -> Ints:
         return np.flatnonzero(abs(self).T @ np.ones(self.shape[0]))
@@ -54,11 +76,11 @@ class BlockSum:
         return BlockSum(tuple(blocks), self.shape[::-1])
 
     def astype(self, dtype: DTypeLike, copy: bool = False) -> "BlockSum":
-        return self._each(lambda matrix: matrix.astype(dtype, copy=copy))
+        return self.with_entries(lambda entries: entries.astype(dtype, copy=copy))
 
     def __abs__(self) -> "BlockSum":
         """At least the size of each entry."""
-        return self._each(abs)
+        return self.with_entries(abs)
 
     def __matmul__(self, x: Floats) -> Floats:
         y = np.zeros((self.shape[0], *x.shape[1:]), x.dtype)
@@ -66,8 +88,10 @@ class BlockSum:
             y[rows] += matrix @ x[columns]
         return y
 
-    def _each(self, change: Callable[[Matrix], Matrix]) -> "BlockSum":
-        return replace(self, blocks=tuple(each._replace(matrix=change(each.matrix)) for each in self.blocks))
+    def with_entries(self, change: Callable[[Floats], Floats]) -> "BlockSum":
+        """The same with each block's stored weights changed one by one."""
+        blocks = (block._replace(matrix=_changed(block.matrix, change)) for block in self.blocks)
+        return replace(self, blocks=tuple(blocks))
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from milpverify.reasons import Reason
 from milpverify.regions import Region
 from milpverify.search.branching import Start, TreeNode, step_branch
 from milpverify.search.frontier import Frontier, Split, Step, Undecided
-from milpverify.search.halving import Boxes, halve_boxes, has_few_inputs
+from milpverify.search.halving import Boxes, first_boxes, halve_boxes, has_few_inputs
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.schedule import root_methods
 from milpverify.search.sharing import Sharing
@@ -102,9 +102,9 @@ class Search:
         if not root.is_empty:
             tighten(root, root_methods(root, self.incumbent, will_halve), deadline)
         self.incumbent.count(Effort(unstable=int(root.unstable.sum())))
-        margins, (low, high) = root.margin_bounds(), root.bounds
+        margins = root.margin_bounds()
         if will_halve and not root.is_empty:
-            return [Boxes(low[None], high[None], (margins < inf)[None], np.zeros(1))]
+            return [first_boxes(root)]
         if may_split and not root.is_empty and has_few_supports(root):
             return [Supports.first(root)]
         return [Start(int(index), root.bounds) for index in np.argsort(-margins) if margins[index] < inf]

@@ -1,6 +1,7 @@
 """Splitting the inputs, for circuits that have few."""
 
 from dataclasses import dataclass
+from math import inf
 
 import numpy as np
 
@@ -25,9 +26,29 @@ class Boxes(BoxBatch):
 
     idle: Floats
 
+    def filled(self, influence: Floats) -> "Boxes":
+        """Halved for as long as they fit one tile. Each halving also halves that input's influence."""
+        boxes = self
+        while 0 < 2 * len(boxes) <= LANES:
+            axes, influence = influence.argmax(axis=1), influence.copy()
+            influence[np.arange(len(axes)), axes] /= 2
+            boxes, influence = boxes.halved(axes), influence.repeat(2, axis=0)
+        return boxes
+
 
 def has_few_inputs(region: Region) -> bool:
     return region.is_box and int((region.high > region.low).sum()) <= tuning.HALVED_INPUTS
+
+
+def first_boxes(root: Root) -> Boxes:
+    (low, high), inputs = root.bounds, root.view.inputs
+    boxes = Boxes(low[None], high[None], (root.margin_bounds() < inf)[None], np.zeros(1))
+    return boxes.filled((high - low)[None, :inputs]) if _tiles_are_dear(root) else boxes
+
+
+def _tiles_are_dear(root: Root) -> bool:
+    """A tile costs the same however few boxes it has, so a dear one is filled up with smaller boxes."""
+    return int(root.unstable.sum()) * root.circuit.connections > tuning.FILLED_TILE_WORK
 
 
 def halve_boxes(root: Root, incumbent: Incumbent, region: Region, boxes: Boxes) -> Step[Boxes | Start]:
@@ -53,7 +74,11 @@ def halve_boxes(root: Root, incumbent: Incumbent, region: Region, boxes: Boxes) 
     stuck = np.argwhere(wanted & ~patient[:, None]).tolist()
     cells = [Start(disjunct, Bounds(low[box], high[box])) for box, disjunct in stuck]
     # The width decides only where no input has any influence.
-    axes = (found.influence[alive] + 1e-9 * (high - low)[:, :inputs]).argmax(axis=1)
-    halves = Boxes(low, high, wanted, idle).take(patient).halved(axes[patient])
-    incumbent.count(Effort(splits=len(halves) // 2))
+    influence = (found.influence[alive] + 1e-9 * (high - low)[:, :inputs])[patient]
+    halves = Boxes(low, high, wanted, idle).take(patient)
+    if 2 * len(halves) <= LANES and _tiles_are_dear(root):
+        halves = halves.filled(influence)
+    else:
+        halves = halves.halved(influence.argmax(axis=1))
+    incumbent.count(Effort(splits=len(halves) - len(influence)))
     return Split([*halves.tiles(LANES), *cells])

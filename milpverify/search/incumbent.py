@@ -9,6 +9,7 @@ from milpverify import clock, tuning
 from milpverify.arrays import Floats
 from milpverify.attacks.heuristic import find_cheapest, find_violation
 from milpverify.attacks.incumbent import BestWitness
+from milpverify.attacks.passes import passes_work
 from milpverify.attacks.polish import polish
 from milpverify.problem import Problem, Settings
 from milpverify.properties import Conjunction
@@ -65,6 +66,8 @@ class Incumbent(BestWitness):
             return
         try:
             problem, deadline, seed = self.problem, self.settings.deadline, self._attacks
+            if self.settings.method == "exact" and passes_work(problem.circuit) > tuning.HEAVY_WORK:
+                deadline = began + tuning.HEAVY_ATTACK_SHARE * (deadline - began)
             effort *= 2 ** min(seed, tuning.ATTACK_DOUBLINGS)
             if self.cost is None:
                 self.offer(find_violation(problem, deadline, effort, seed))

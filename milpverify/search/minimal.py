@@ -1,6 +1,7 @@
 """The cheapest attack: find a good one, then prove that the ball just inside it holds no violation."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from math import inf
 
@@ -73,9 +74,8 @@ class Minimisation:
             if incumbent.witness is None:
                 return True
         paid = changes or 0
-        if incumbent.witness is not None and isinstance(self.problem.circuit, StructuredCircuit):
-            # There the root of the full ball can take all of the time, so smaller balls go first.
-            self._raise_lower(changes, self.settings.deadline, tuning.NEAR_SHARE)
+        if incumbent.witness is not None and changes is None:
+            self._climb_first()
         while self.settings.remaining > 0:
             if incumbent.upper <= paid:
                 return True
@@ -96,6 +96,19 @@ class Minimisation:
                     self._raise_lower(changes, clock.now() + seconds)
                 return not search.doubt
         return False
+
+    def _climb_first(self) -> None:
+        """In a structured circuit the full ball's root can take all of the time, so smaller ones go first."""
+        circuit, incumbent = self.problem.circuit, self.incumbent
+        if not isinstance(circuit, StructuredCircuit):
+            return
+        from milpverify.search.structured import find_scale
+
+        failed = find_scale(circuit, incumbent, partial(self.cost.ball, self.problem.region, changes=None))
+        if incumbent.lower < tuning.HOPELESS_SHARE * incumbent.upper:
+            incumbent.attack(is_urgent=True)
+        else:
+            self._raise_lower(None, self.settings.deadline, tuning.NEAR_SHARE, tuning.SCALE_RATIO**2 * failed)
 
     def _finish(self, search: Search, stale: Callable[[], bool], changes: int | None) -> bool:
         """Run a search, and spare some time for the lower bound if it drags on."""
@@ -142,11 +155,13 @@ class Minimisation:
         region = self.problem.region
         return min(self.incumbent.target, float(self.cost.of(region, region.farthest))) - (changes or 0)
 
-    def _raise_lower(self, changes: int | None, until: float, enough: float = 1.0) -> None:
+    def _raise_lower(
+        self, changes: int | None, until: float, enough: float = 1.0, ceiling: float = inf
+    ) -> None:
         """Prove larger and larger balls, until one is the share `enough` of the largest in question."""
         if self.cost.norm is None:
             return
-        incumbent, paid, ceiling = self.incumbent, changes or 0, inf
+        incumbent, paid = self.incumbent, changes or 0
         while (now := clock.now()) < (until if incumbent.lower > paid else self.settings.deadline):
             proved = max(incumbent.lower - paid, 0)
             attempt = next_attempt(proved, min(ceiling, self._ceiling(changes)), self.lower_seconds, until)

@@ -28,19 +28,13 @@ if TYPE_CHECKING:
     from milpverify.bounding.semidefinite.rounds import Semidefinite
 
 
-REMAINDER_METHODS = (alpha_margins, brief_alpha_crown, alpha_margins, alpha_crown)
-
-
 def root_methods(root: Root, incumbent: Incumbent, will_halve: bool) -> Iterator[Method[Root]]:
     """Ever dearer methods up to `settings.bounds`, with an attack as soon as it is cheap beside the next."""
     dearest, exact = incumbent.settings.bounds, not incumbent.settings.only_bounds
     if root.circuit.error is not None:  # It remains of a structured circuit, which DeepPoly has bounded.
         yield intervals
-        for method in REMAINDER_METHODS if dearest == "crown" and not will_halve else ():
-            if exact:
-                incumbent.attack()
-            if not incumbent.settled:
-                yield method
+        if dearest == "crown" and not will_halve:
+            yield from _remainder_methods(root, incumbent) if exact else (alpha_margins, alpha_crown)
         return
     # Intervals are exact for each max, and cost little beside back-substitution through them.
     if dearest == "interval" or (root.circuit.rivals >= 0).any():
@@ -61,6 +55,17 @@ def root_methods(root: Root, incumbent: Incumbent, will_halve: bool) -> Iterator
     # Where only the margins can gain, boxes and branches optimise α on a smaller circuit.
     if dearest == "crown" and not (will_halve or incumbent.settled or (exact and root.is_shallow)):
         yield alpha_crown
+
+
+def _remainder_methods(root: Root, incumbent: Incumbent) -> Iterator[Method[Root]]:
+    """Slopes for all neurons only where a sample gains much. A branch bounds just those that matter."""
+    sample = root.last_unstable
+    before = float((root.bounds.high - root.bounds.low)[sample].sum())
+    yield alpha_margins
+    incumbent.attack()
+    after = float((root.bounds.high - root.bounds.low)[sample].sum())
+    if after < (1 - tuning.SLOPES_GAIN) * before and not incumbent.settled:
+        yield brief_alpha_crown
 
 
 def branch_methods(

@@ -31,7 +31,6 @@ def test_products_are_those_of_the_rows(seed):
     assert (operator @ x[:, :0]).shape == (len(rows), 0)
     assert abs(operator) @ x == pytest.approx(abs(rows) @ x)
     assert operator.nonzeros == operator.size == np.count_nonzero(rows)
-    assert (operator.astype(np.float32) @ x.astype(np.float32)).dtype == np.float32
     assert pickle.loads(pickle.dumps(operator)) @ x == pytest.approx(rows @ x)
 
 

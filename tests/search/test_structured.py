@@ -29,10 +29,14 @@ def problems(seed):
 
 
 @pytest.mark.parametrize("seed", [seed for seed in range(27) if seed % 3 < 2])
-def test_minima_agree(seed):
+def test_minima_agree(seed, monkeypatch):
+    monkeypatch.setattr(tuning, "FORWARD_INPUTS", 100 * (seed < 3 or seed > 12))
     written, problem = problems(seed)
     cost = COSTS[("linf", "l2", "l1", "l0")[seed // 3 % 4]]
     expected = minimize(written, cost, Settings())
+    monkeypatch.setattr(tuning, "FILLED_TILE_WORK", 0)
+    monkeypatch.setattr(tuning, "SHARED_ROOT_WORK", 0)
+    monkeypatch.setattr(tuning, "HEAVY_WORK", 1e9 if seed % 4 else 100)
     outcome = minimize(problem, cost, Settings(attacks=seed % 2 == 0, threads=1 + seed % 3))
     assert outcome.proved and expected.proved and outcome.lower <= expected.upper
     assert outcome.upper == pytest.approx(expected.upper, rel=3e-4)
@@ -50,10 +54,13 @@ def test_no_method_proves_a_ball_with_a_witness(method):
     assert (outside.witness is not None) == (method in ("exact", "milp")) or method == "sdp"
 
 
-def test_what_is_too_large_to_write_out_stays_open(monkeypatch):
+@pytest.mark.parametrize("limit", ["REMAINDER_WEIGHTS", "SUBSTITUTED_NEURONS"])
+def test_what_is_too_large_stays_open(limit, monkeypatch):
     written, problem = problems(1)
     minimum = minimize(written, COSTS["linf"], Settings()).upper
-    monkeypatch.setattr(tuning, "REMAINDER_WEIGHTS", -1)
+    monkeypatch.setattr(tuning, limit, -1)
     beyond = replace(problem, region=problem.region.within("linf", 1.01 * minimum))
     outcome = decide(beyond, Settings(attacks=False))
     assert not outcome.proved and outcome.reason is Reason.TOO_LARGE
+    bracket = minimize(problem, COSTS["linf"], Settings())
+    assert 0 < bracket.lower < minimum <= bracket.upper * (1 + 1e-4)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from math import inf
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +17,7 @@ from milpverify.bounding.ascent import Span
 from milpverify.bounding.frame import Frame
 from milpverify.bounding.lanes import LANES
 from milpverify.bounding.program import Rows
-from milpverify.bounding.structured.links import make_links
+from milpverify.bounding.structured.links import Links, make_links
 from milpverify.bounding.structured.product import Scratch
 from milpverify.bounding.structured.substitution import Steps, Variables, bound_costs
 from milpverify.bounding.workspace import Batch, make_batch
@@ -42,8 +42,16 @@ class Prepared:
         self.kinds = Kinds(np.r_[np.full(self.inputs, Kind.LINEAR), circuit.kinds.codes])
         self.bias = np.r_[np.zeros(self.inputs), circuit.bias]
         self.magnitudes = [abs(matrix) for matrix in circuit.matrices]
-        self.links = make_links(circuit)
+        self._circuit = proxy(circuit)
         self._spare: list[Memory] = []
+
+    @cached_property
+    def links(self) -> Links:
+        return make_links(self._circuit)
+
+    @cached_property
+    def forward_links(self) -> Links:
+        return make_links(self._circuit, forward=True)
 
     @contextmanager
     def memory(self) -> Iterator[Memory]:
@@ -80,7 +88,8 @@ class Enclosure:
     def __init__(self, circuit: StructuredCircuit, region: Region, threads: int = 1) -> None:
         if circuit not in _PREPARED:
             _PREPARED[circuit] = Prepared(circuit)
-        self.circuit, self.region, self.prepared, self.threads = circuit, region, _PREPARED[circuit], threads
+        self.circuit, self.region, self.prepared = circuit, region, _PREPARED[circuit]
+        self.threads = threads
         size, rest = self.prepared.size, np.full(circuit.size, inf)
         rounding, allowance = allowances.bound_rounding(size), np.full(size, inf)
         allowance[: circuit.inputs] = rounding * (
@@ -102,6 +111,10 @@ class Enclosure:
     @property
     def last_layer(self) -> int:
         return len(self.circuit.layers)
+
+    @property
+    def can_substitute(self) -> bool:
+        return self.prepared.size <= tuning.SUBSTITUTED_NEURONS
 
     @property
     def unstable(self) -> Bools:
@@ -126,6 +139,10 @@ class Enclosure:
                 needed[self.variables(layer - 1)] *= self.known.is_live[self.variables(layer - 1)]
         return needed > 0
 
+    def narrow_all(self) -> None:
+        for layer in range(1, self.last_layer + 1):
+            self.narrow(layer)
+
     def narrow(self, layer: int) -> None:
         """Interval arithmetic, as in `bounding.intervals`, which also sets the layer's allowances.
 
@@ -143,6 +160,11 @@ class Enclosure:
         if len(larger := np.flatnonzero(rivals[:, 0] >= 0)):
             least, most = self._ends[:, rivals[larger]].max(axis=2)
             low[larger], high[larger] = np.fmax(low[larger], least), np.fmin(high[larger], most)
+        self.intersect(layer, low, high)
+
+    def intersect(self, layer: int, low: Floats, high: Floats) -> None:
+        """Take further bounds on a layer. A NaN says nothing."""
+        known, own = self.known, self.variables(layer)
         np.fmax(known.low[own], low, out=known.low[own])
         np.fmin(known.high[own], high, out=known.high[own])
         self._take_in(layer)
@@ -161,6 +183,14 @@ class Enclosure:
             # Nothing depends on the lower bound of a neuron that is zero.
             chosen = chosen[~activation.is_zero(known.high[chosen])] if activation else chosen
         return True
+
+    def interval_bounds(self, costs: Sparse) -> Floats:
+        """A lower bound on each cost from those on its own variables."""
+        ends = np.where(costs.data > 0, self.known.low[costs.indices], self.known.high[costs.indices])
+        terms = sparse.csr_array((costs.data * ends, costs.indices, costs.indptr), costs.shape)
+        return np.asarray(
+            terms.sum(axis=1) - allowances.sum_rounding(np.diff(costs.indptr)) * abs(terms).sum(axis=1)
+        )
 
     def lower_bounds(self, costs: Sparse, layers: Span, deadline: float) -> tuple[Floats, Ints]:
         """A bound on each cost by substituting these layers, and its reach.

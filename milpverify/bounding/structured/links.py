@@ -1,4 +1,4 @@
-"""A structured circuit's transpose as one sparse matrix of small dense ones, many of which are the same."""
+"""A structured circuit as one sparse matrix of small dense ones, many of which are the same."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -65,20 +65,25 @@ def _part(matrix: Matrix) -> _Part:
     if isinstance(matrix, np.ndarray):
         only = np.zeros(1, int)
         return _Part(rows[None], columns[None], only, only, only, matrix.ravel())
+    matrix = matrix.tocsr()
     owners, entries = rows.repeat(np.diff(matrix.indptr)), np.arange(matrix.nnz, dtype=np.int32)
     return _Part(rows[:, None], columns[:, None], owners, matrix.indices, entries, matrix.data)
 
 
-def _parts(circuit: StructuredCircuit) -> Iterator[_Part]:
+def _parts(circuit: StructuredCircuit, forward: bool) -> Iterator[_Part]:
     """Each block of each layer, with variables, sites and weights numbered throughout the circuit."""
     row_sites = column_sites = weights = 0
     for layer, matrix in zip(circuit.layers, circuit.matrices, strict=True):
         for block in matrix.blocks:
-            part = _part(block.matrix)
-            first_row = circuit.inputs + layer.neurons.start + block.rows.start
+            firsts = (
+                circuit.inputs + layer.neurons.start + block.rows.start,
+                layer.reads.start + block.columns.start,
+            )
+            part = _part(block.matrix.T if forward else block.matrix)
+            first_row, first_column = firsts[::-1] if forward else firsts
             yield _Part(
                 np.where(part.rows < 0, -1, part.rows + first_row),
-                np.where(part.columns < 0, -1, part.columns + layer.reads.start + block.columns.start),
+                np.where(part.columns < 0, -1, part.columns + first_column),
                 (part.link_rows + row_sites).astype(np.int32),
                 (part.link_columns + column_sites).astype(np.int32),
                 (part.link_weights + weights).astype(np.int32),
@@ -98,8 +103,9 @@ def _starts(lengths: Ints) -> Ints:
     return np.append(0, np.cumsum(lengths)).astype(np.int32)
 
 
-def make_links(circuit: StructuredCircuit) -> Links:
-    row_tables, column_tables, *lists = zip(*_parts(circuit), strict=True)
+def make_links(circuit: StructuredCircuit, forward: bool = False) -> Links:
+    """They lead from each neuron to what it reads or, going `forward`, from each value to what reads it."""
+    row_tables, column_tables, *lists = zip(*_parts(circuit, forward), strict=True)
     rows, (link_rows, link_columns, link_weights, weights) = _sites(row_tables), map(np.concatenate, lists)
     sites, is_used = len(rows.starts) - 1, rows.variables >= 0
     places = np.argsort(rows.variables, kind="stable")[np.count_nonzero(~is_used) :]

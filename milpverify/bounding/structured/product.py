@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from milpverify.arrays import Bools, Floats, Ints
-from milpverify.bounding.lanes import aligned, load, spread, store
+from milpverify.bounding.lanes import LANES, aligned, load, spread, store
 from milpverify.bounding.structured.links import Links
 from milpverify.jit import inner
+
+COLUMNS = 4 if LANES > 16 else 3
+"""The sums that a product keeps in registers at once."""
 
 WORD = 8
 """This many flags are read at once, in the search for those that are set."""
@@ -54,6 +57,11 @@ class Scratch(NamedTuple):
             sources=np.zeros(places, np.uint32),
             offsets=np.zeros(places, np.uint32),
         )
+
+    def for_other(self, links: Links) -> "Scratch":
+        """The same lanes, with lists for other links."""
+        shared = {name: getattr(self, name) for name in ("coefficients", "is_touched", "touched_words")}
+        return Scratch.of(links)._replace(**shared)
 
 
 @inner
@@ -109,7 +117,7 @@ def push(links: Links, scratch: Scratch, count: int, is_wanted: Bools) -> None:
 
 @inner
 def _gather(links: Links, scratch: Scratch, site: int, is_wanted: Bools) -> None:
-    """Sum what one site of columns gets from all its links, four columns at a time."""
+    """Sum what one site of columns gets from all its links, a few columns at a time."""
     columns = links.columns.variables[links.columns.starts[site] : links.columns.starts[site + 1]]
     lanes, weights, slots, wanted = scratch.coefficients, links.weights, scratch.slots, 0
     for slot in range(len(columns)):
@@ -124,8 +132,8 @@ def _gather(links: Links, scratch: Scratch, site: int, is_wanted: Bools) -> None
             scratch.offsets[terms] = links.link_weights[link] + (place - first) * len(columns)
             terms += 1
         link = scratch.earlier_links[link]
-    for at in range(0, wanted, 4):
-        rest = wanted - at
+    for at in range(0, wanted, COLUMNS):
+        rest = min(wanted - at, COLUMNS)
         s0, s1, s2, s3 = (
             slots[at],
             slots[at + (rest > 1)],
@@ -138,7 +146,8 @@ def _gather(links: Links, scratch: Scratch, site: int, is_wanted: Bools) -> None
             r0 += weights[offset + s0] * x
             r1 += weights[offset + s1] * x
             r2 += weights[offset + s2] * x
-            r3 += weights[offset + s3] * x
+            if COLUMNS > 3:
+                r3 += weights[offset + s3] * x
         store(lanes, columns[s0], load(lanes, columns[s0]) + r0)
         if rest > 1:
             store(lanes, columns[s1], load(lanes, columns[s1]) + r1)

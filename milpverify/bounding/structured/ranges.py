@@ -6,6 +6,7 @@ from milpverify import tuning
 from milpverify.bounding.propagate import neuron_bounds
 from milpverify.bounding.relaxation import Bounds
 from milpverify.bounding.structured.enclosure import Enclosure, unit_costs
+from milpverify.bounding.structured.layers import tighten_layers
 from milpverify.bounding.structured.remainder import choose, remainder
 from milpverify.network.structured import StructuredCircuit
 from milpverify.regions import Region
@@ -14,12 +15,16 @@ from milpverify.regions import Region
 @np.errstate(all="ignore")
 def structured_bounds(circuit: StructuredCircuit, region: Region, method: str, deadline: float) -> Bounds:
     """As `neuron_bounds`. Methods beyond DeepPoly gain nothing where too much is undecided to write out."""
-    enclosure, has_time = Enclosure(circuit, region), method != "interval"
+    enclosure = Enclosure(circuit, region)
     known, last = enclosure.known, enclosure.last_layer
-    for layer in range(1, last + 1):
-        enclosure.narrow(layer)
-        wanted = enclosure.unstable_in(layer) | (layer == last)
-        has_time = has_time and enclosure.tighten(layer, wanted, deadline)
+    has_time = (
+        method != "interval"
+        and enclosure.can_substitute
+        and all(tighten_layers(enclosure, np.ones(len(known.low), bool), deadline))
+        and enclosure.tighten(last, np.ones(circuit.outputs, bool), deadline)
+    )
+    if not has_time:
+        enclosure.narrow_all()
     if has_time and method != "deeppoly":
         outputs = np.arange(len(known.low))[enclosure.variables(last)]
         costs = unit_costs(outputs, 1.0, len(known.low))
