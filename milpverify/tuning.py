@@ -76,12 +76,19 @@ BRIEF_ALPHA_STEPS, SLOPES_GAIN = 4, 0.05
 """All of a remainder's unstable ReLUs get an ascent of so many steps, if a full one narrows a sample of them
 by this share."""
 
+WIDE_INPUTS, WIDE_UNSTABLE, WIDE_STALL = 32, 1500, 0.9
+"""A remainder with no more free inputs, and more unstable ReLUs, has its box halved. That goes on while a
+half's margin lacks less than the third value times what it lacked in the whole."""
+
 FORWARD_INPUTS, GENERATOR_BYTES = 0.08, 3e8
 """The forward pass is used with fewer free inputs than this share of the neurons. It is given up once its
 generators take more memory than this."""
 
 SUBSTITUTED_NEURONS = 3_000_000
 """Back-substitution takes up to 256 bytes a neuron in each thread. Past this many, intervals have to do."""
+
+COVERING_ATTACKS = 4
+"""Before a remainder is searched, up to this many attacks see to it that each disjunct has had a descent."""
 
 HOPELESS_SHARE = 1e-6
 """A lower bound under this share of the best attack is not raised further. The time goes to attacks."""

@@ -58,7 +58,9 @@ def _any(space: SearchSpace, effort: int) -> Floats | None:
         return _fewest(space, None, effort, 2)
     if not space.problem.region.is_bounded:
         return _nearest(space, COSTS["linf"], "linf", effort)
-    for turn in range(effort):
+    # The effort doubles from one attack to the next, so in a heavy circuit each goes on where the last ended.
+    first = effort - 1 if space.is_heavy else 0
+    for turn in range(first, first + effort):
         if not space.expired and (witness := lower_margin(space, turn)) is not None:
             return witness
     return None

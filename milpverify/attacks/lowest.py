@@ -6,16 +6,19 @@ from milpverify import tuning
 from milpverify.arrays import Floats
 from milpverify.attacks.descent import corner_of, descend, explore, within_balls
 from milpverify.attacks.polish import polish
-from milpverify.attacks.space import SearchSpace, ball_of
+from milpverify.attacks.space import SearchSpace, ball_of, rivals_at_once
 
 
 def lower_margin(space: SearchSpace, turn: int) -> Floats | None:
-    """One batch of descents. Later turns look at more of the disjuncts."""
+    """One batch of descents. Later turns look at more of the disjuncts or, in a heavy circuit, at others."""
     count, rivals = space.afford(tuning.DESCENT_BATCH, 8), space.rivals(1 + turn)
+    if space.is_heavy:
+        width = min(rivals_at_once(space.passes.work), len(rivals.aims))
+        rivals = rivals.take((turn * width + np.arange(width)) % len(rivals.aims))
     corner = corner_of(space, *(ball_of(space.problem.region) or ("linf", np.inf)))
     batch = rivals.take((len(rivals.aims) * space.random.random(count) ** 2).astype(int))
     batch = explore(space, batch, corner)
-    if turn == 0:
+    if turn == 0 or space.is_heavy:
         batch = rivals.join(batch)
     if space.has_few_inputs or turn % 2:
         samples = space.afford(tuning.DESCENT_SAMPLES, 32) if space.has_few_inputs else count

@@ -45,6 +45,17 @@ class Evaluation(NamedTuple):
     worst: Floats
 
 
+def affordable(work: int, count: int, least: int) -> int:
+    """As many of so many candidates as suit a pass of this work. Only a heavy one gets fewer than `least`."""
+    if work > tuning.HEAVY_WORK:
+        least = max(min(least, 2), round(least * (tuning.HEAVY_WORK / work) ** 0.5))
+    return max(least, round(count * min(1.0, tuning.CHEAP_WORK / work) ** 0.5))
+
+
+def rivals_at_once(work: int) -> int:
+    return affordable(work, tuning.RIVALS, 9)
+
+
 class SearchSpace:
     """Each row of the goal is divided by its slope at the base, so margins are roughly distances."""
 
@@ -117,14 +128,12 @@ class SearchSpace:
         return BestWitness(self.problem.price(cost), Settings())
 
     def afford(self, count: int, least: int) -> int:
-        """As many of so many candidates as suit the circuit. Only a heavy one gets fewer than `least`."""
-        if self.is_heavy:
-            least = max(min(least, 2), round(least * (tuning.HEAVY_WORK / self.passes.work) ** 0.5))
-        return max(least, round(count * min(1.0, tuning.CHEAP_WORK / self.passes.work) ** 0.5))
+        """As many of so many candidates as suit the size of the circuit."""
+        return affordable(self.passes.work, count, least)
 
     def rivals(self, effort: int) -> Candidates:
         """A candidate at the base for each of the disjuncts that look nearest."""
-        aims = np.argsort(self.distances)[: effort * self.afford(tuning.RIVALS, 9)]
+        aims = np.argsort(self.distances)[: effort * rivals_at_once(self.passes.work)]
         return Candidates(np.zeros((len(aims), len(self.base)), self.dtype), aims, self.distances[aims])
 
     def point(self, step: Floats) -> Floats:

@@ -40,6 +40,12 @@ class Start(NamedTuple):
     bounds: Bounds
 
 
+def open_disjuncts(root: Root) -> list[Start]:
+    """The likeliest comes last."""
+    margins = root.margin_bounds()
+    return [Start(int(index), root.bounds) for index in np.argsort(-margins) if margins[index] < inf]
+
+
 class Decision(NamedTuple):
     """New bounds for the input or neuron with this id, in the units of the root."""
 

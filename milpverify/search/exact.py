@@ -15,15 +15,16 @@ from milpverify.network.structured import StructuredCircuit
 from milpverify.problem import Effort
 from milpverify.reasons import Reason
 from milpverify.regions import Region
-from milpverify.search.branching import Start, TreeNode, step_branch
+from milpverify.search.branching import Start, TreeNode, open_disjuncts, step_branch
 from milpverify.search.frontier import Frontier, Split, Step, Undecided
 from milpverify.search.halving import Boxes, first_boxes, halve_boxes, has_few_inputs
 from milpverify.search.incumbent import Incumbent
 from milpverify.search.schedule import root_methods
 from milpverify.search.sharing import Sharing
 from milpverify.search.supports import Supports, has_few_supports, split_supports
+from milpverify.search.wide_boxes import WideBox, halves, has_wide_boxes, step_wide_box
 
-OpenCell: TypeAlias = TreeNode | Boxes | Supports | Start
+OpenCell: TypeAlias = TreeNode | Boxes | WideBox | Supports | Start
 
 
 class Search:
@@ -102,12 +103,13 @@ class Search:
         if not root.is_empty:
             tighten(root, root_methods(root, self.incumbent, will_halve), deadline)
         self.incumbent.count(Effort(unstable=int(root.unstable.sum())))
-        margins = root.margin_bounds()
         if will_halve and not root.is_empty:
             return [first_boxes(root)]
         if may_split and not root.is_empty and has_few_supports(root):
             return [Supports.first(root)]
-        return [Start(int(index), root.bounds) for index in np.argsort(-margins) if margins[index] < inf]
+        if may_split and not root.is_empty and has_wide_boxes(root):
+            return [*halves(root)]
+        return [*open_disjuncts(root)]
 
     def _wants_sharing(self) -> bool:
         """It takes a disjunct that has not been begun, and those lie at the bottom of the stack."""
@@ -139,15 +141,17 @@ class Search:
         if isinstance(cell, TreeNode) and cell.semidefinite:
             incumbent.anneal()
         incumbent.attack()
-        target = incumbent.target
+        target, threads = incumbent.target, max(self.settings.threads - self.frontier.wanted + 1, 1)
         try:
             with np.errstate(all="ignore"):
                 if isinstance(cell, Boxes):
                     return halve_boxes(root, incumbent, self.region(), cell)
+                if isinstance(cell, WideBox):
+                    return step_wide_box(root, incumbent, cell, threads)
                 if isinstance(cell, Supports):
                     return split_supports(root, incumbent, cell)
                 node = cell.resumed() if isinstance(cell, TreeNode) else TreeNode.first(root, cell)
-                node.branch.threads = max(self.settings.threads - self.frontier.wanted + 1, 1)
+                node.branch.threads = threads
                 step = step_branch(root, incumbent, self.region(), node)
         except FloatingPointError:
             return Undecided(Reason.OVERFLOW)

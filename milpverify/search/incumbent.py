@@ -11,6 +11,7 @@ from milpverify.attacks.heuristic import find_cheapest, find_violation
 from milpverify.attacks.incumbent import BestWitness
 from milpverify.attacks.passes import passes_work
 from milpverify.attacks.polish import polish
+from milpverify.attacks.space import rivals_at_once
 from milpverify.problem import Problem, Settings
 from milpverify.properties import Conjunction
 from milpverify.regions import Cost
@@ -57,6 +58,13 @@ class Incumbent(BestWitness):
     def anneal(self) -> None:
         """A first attack is quick and does not anneal. A minimum that turns out hard deserves a second."""
         self.attack(is_urgent=self._attacks == 1 and self.cost is not None)
+
+    def attack_every_disjunct(self) -> None:
+        """An attack on a heavy circuit aims at only a few. The next takes twice as many of the others."""
+        width = rivals_at_once(passes_work(self.problem.circuit))
+        for done in range(self._attacks, tuning.COVERING_ATTACKS if self.cost is None else 0):
+            if not self.settled and (2**done - 1) * width < len(self.problem.goal):
+                self.attack(is_urgent=True)
 
     def attack(self, effort: int = 1, is_urgent: bool = False) -> None:
         """Run the heuristics if they are on, and are urgent or within their share of the time."""

@@ -66,6 +66,7 @@ def _remainder_methods(root: Root, incumbent: Incumbent) -> Iterator[Method[Root
     after = float((root.bounds.high - root.bounds.low)[sample].sum())
     if after < (1 - tuning.SLOPES_GAIN) * before and not incumbent.settled:
         yield brief_alpha_crown
+    incumbent.attack_every_disjunct()
 
 
 def branch_methods(

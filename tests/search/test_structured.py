@@ -11,6 +11,7 @@ from milpverify.problem import Settings
 from milpverify.properties import Conjunction
 from milpverify.reasons import Reason
 from milpverify.regions import COSTS, Region
+from milpverify.search import exact
 from milpverify.search.solve import decide, minimize
 from milpverify.witness.replay import make_problem
 from tests.convolutional import random_convolutional, structured
@@ -64,3 +65,14 @@ def test_what_is_too_large_stays_open(limit, monkeypatch):
     assert not outcome.proved and outcome.reason is Reason.TOO_LARGE
     bracket = minimize(problem, COSTS["linf"], Settings())
     assert 0 < bracket.lower < minimum <= bracket.upper * (1 + 1e-4)
+
+
+@pytest.mark.parametrize("seed", [1, 3, 7, 12])
+def test_halving_wide_boxes_leaves_the_minimum(seed, monkeypatch):
+    written, problem = problems(seed)
+    expected, halved, halves = minimize(written, COSTS["linf"], Settings()), [], exact.halves
+    monkeypatch.setattr(tuning, "HALVED_INPUTS", 0)
+    monkeypatch.setattr(tuning, "WIDE_UNSTABLE", 0)
+    monkeypatch.setattr(exact, "halves", lambda root: halved.append(root) or halves(root))
+    outcome = minimize(problem, COSTS["linf"], Settings(attacks=False, threads=2))
+    assert halved and outcome.proved and outcome.upper == pytest.approx(expected.upper, rel=3e-4)
