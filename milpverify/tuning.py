@@ -64,7 +64,8 @@ ENERGY_UNSTABLE, ENERGY_WEIGHT = 100, 0.1
 # Structured circuits
 
 WRITTEN_CONVOLUTIONS = 1_500_000
-"""Up to this many multiply-adds in its convolutions, a network is searched faster with them written out."""
+"""Up to this many multiply-adds, a network's convolutions are written out. At twice as many, that is 3 to 14
+times as slow. At half as many, it is still slower on easy queries, but can be faster on hard ones."""
 
 STRUCTURED_CHUNKS, CHUNK_BATCHES = 16, 32
 """Threads take a layer's bounds in about this many chunks, of at most so many batches of lanes."""
